@@ -72,6 +72,19 @@ impl Address {
         if far.is_empty() { near } else { far }.into_iter().take(count).collect()
     }
 
+    /// The address that a node at `teller` means by this one. Its loopback is on its own host, and never on ours.
+    pub(crate) fn told_from(self, teller: &Self) -> Self {
+        if self.is_loopback() && !teller.is_loopback() { teller.with_port(self.port) } else { self }
+    }
+
+    /// The start of a multiaddr: `/ip4/…`, `/ip6/…` or `/dns/…`.
+    pub fn host_as_multiaddr(&self) -> String {
+        match &self.host {
+            Host::Ip(ip) => format!("/ip{}/{ip}", if ip.is_ipv4() { 4 } else { 6 }),
+            Host::Name(name) => format!("/dns/{}", name.0),
+        }
+    }
+
     pub(crate) fn with_port(&self, port: u16) -> Self {
         Self { host: self.host.clone(), port }
     }

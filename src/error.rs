@@ -39,6 +39,16 @@ pub enum Error {
     FromNode(String),
     #[error("{0:?} is not a public key; copy all 64 digits from `spinney status`, or give the index's link")]
     BadPublicKey(String),
+    #[error("{0:?} is not the CID of a block; `spinney blocks` lists them")]
+    BadCid(String),
+    #[error("{0:?} is not a peer id; `spinney peers` lists them")]
+    BadPeerId(String),
+    #[error("{} cannot be imported: {why}; nothing was changed", path.display())]
+    BadCar { path: PathBuf, why: String },
+    #[error("the file has edition {found}, and this home holds edition {held} already; nothing was changed")]
+    OlderImport { found: Edition, held: Edition },
+    #[error("{0} is a mirror; end that with `spinney unmirror {0}`")]
+    IsAMirror(String),
     #[error("the index is malformed ({0}); ask its publisher to build it again")]
     Malformed(&'static str),
     #[error("{}", describe_missing(.0))]

@@ -28,9 +28,13 @@ mod codec;
 mod error;
 pub mod home;
 pub mod index;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 pub mod log;
 pub mod net;
 pub mod node;
+pub mod providers;
 pub mod root;
 pub mod search;
 pub mod splitfile;

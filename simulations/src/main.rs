@@ -4,6 +4,7 @@ mod build;
 mod corpus;
 mod delay;
 mod editions;
+mod indexer;
 mod load;
 mod local;
 #[cfg(feature = "peers")]
@@ -48,6 +49,8 @@ enum Benchmark {
     },
     /// Run these scenarios in virtual time, or with none all of them, which also writes docs/simulations.md
     Simulate { scenarios: Vec<PathBuf> },
+    /// Ingest, disk and look-ups of an indexer at ten million hashes
+    Indexer,
     /// Time of local searches
     Local { corpus: PathBuf },
     /// nDCG@10 on a folder with docs.jsonl, queries.jsonl and qrels.tsv
@@ -72,6 +75,7 @@ fn main() -> Result<()> {
             load::run(&sandbox()?, &Corpus::new(&corpus)?, Duration::from_secs(seconds))
         }
         Benchmark::Simulate { scenarios } => scenarios::run(scenarios),
+        Benchmark::Indexer => indexer::run(&sandbox()?),
         Benchmark::Local { corpus } => local::run(&sandbox()?, &Corpus::new(&corpus)?),
         Benchmark::Relevance { collection } => relevance::run(&sandbox()?, &collection),
         #[cfg(feature = "peers")]

@@ -124,11 +124,12 @@ impl User {
             .command(&[&["--json", "node", "--log", "warn"], listen, arguments].concat())
             .stdout(Stdio::piped())
             .spawn()?;
-        let (mut node, mut ready) = (NodeProcess { process, address: String::new(), http: None }, String::new());
+        let (mut node, mut ready) =
+            (NodeProcess { process, address: String::new(), http: None, gateway: None }, String::new());
         BufReader::new(node.process.stdout.as_mut().context("the node has no output")?).read_line(&mut ready)?;
         let ready: Value = serde_json::from_str(&ready).context("the node did not start")?;
         node.address = ready["listen"].as_str().context("the node did not say where it listens")?.to_owned();
-        node.http = ready["http"].as_str().map(str::to_owned);
+        [node.http, node.gateway] = ["http", "gateway"].map(|field| ready[field].as_str().map(str::to_owned));
         Ok(node)
     }
 }
@@ -141,6 +142,8 @@ pub struct NodeProcess {
     pub address: String,
     /// Where it serves HTTP, if it does.
     pub http: Option<String>,
+    /// Where its gateway is, if it has one.
+    pub gateway: Option<String>,
 }
 
 impl Drop for NodeProcess {

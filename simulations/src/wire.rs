@@ -89,7 +89,18 @@ pub fn run(sandbox: &Sandbox, corpus: &Corpus, pagefind_folder: Option<&Path>) -
     for (class, queries) in operator_queries(&queries) {
         Costs::of(&reader, &publisher, &[], &queries)?.print(&format!("Subscribed, {class}"), "rounds_to_titles");
     }
+    let mirror = sandbox.user("mirror");
+    let mirror_node = mirror.node(&["--join", &invitation, "--donate", "0"])?;
+    mirror.json(&["mirror", &publisher.publish(&invitation, INDEX)?])?;
+    let link = publisher.publish(&invitation, INDEX)?;
+    Costs::of(&sandbox.user("stranger"), &publisher, &["--assist", "--index", &link], &queries)?
+        .print("Bare link, `--assist`", "rounds_to_titles");
+    subscribe(&reader, &link)?;
+    Costs::of(&reader, &publisher, &["--assist"], &queries)?.print("Subscribed, `--assist`", "rounds_to_titles");
     drop(nodes);
+    Costs::of(&reader, &publisher, &[], &queries)?
+        .print("Subscribed, one mirror and no storing node alive", "rounds_to_titles");
+    drop(mirror_node);
 
     publisher.json(&["leave"])?;
     let lone = sandbox.user("lone");

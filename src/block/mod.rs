@@ -1,5 +1,6 @@
 //! Blocks: 32 KiB of ciphertext, named by their hash, and read a verified slice at a time.
 
+mod cid;
 mod seal;
 mod slice;
 mod source;
@@ -51,7 +52,7 @@ pub struct Block {
 impl Block {
     /// Hashes the bytes, or gives `None` if there are not exactly [`BLOCK_BYTES`] of them.
     pub fn new(bytes: Bytes) -> Option<Self> {
-        (bytes.len() == BLOCK_BYTES).then(|| Self { id: BlockId(*blake3::hash(&bytes).as_bytes()), bytes })
+        (bytes.len() == BLOCK_BYTES).then(|| Self { id: BlockId::of(&bytes), bytes })
     }
 
     /// Cuts bytes into blocks, and pads the last with zeros.

@@ -65,7 +65,7 @@ pub enum Command {
         #[arg(long = "index", value_name = "INDEX")]
         indexes: Vec<String>,
     },
-    /// List the indexes and subscriptions
+    /// List the indexes, subscriptions and mirrors
     #[command(after_help = "Example:\n  spinney list --json")]
     List,
     /// Print an index's documents in the order that they went in
@@ -85,7 +85,7 @@ pub enum Command {
     Recover { name: String },
     /// Run a node, which stores blocks for others and keeps subscriptions warm
     #[command(after_help = "Example:\n  spinney node --donate 5G --join spinney:invite:ae…")]
-    Node(NodeArguments),
+    Node(Box<NodeArguments>),
     /// Print an invitation to this home's network
     #[command(after_help = "Example:\n  spinney invite")]
     Invite,
@@ -119,6 +119,42 @@ pub enum Command {
         /// Put back what is lacking now. It takes membership, and no key
         #[arg(long)]
         repair: bool,
+    },
+    /// Hold a whole index. Searching it uses no network, and a running node serves it and follows its editions
+    #[command(after_help = "Example:\n  spinney mirror spinney:verify:ae… --as docs")]
+    Mirror {
+        /// Any kind of link
+        link: String,
+        /// What to call it [default: what its publisher does, or the start of its key]
+        #[arg(long = "as", value_name = "NAME")]
+        name: Option<String>,
+    },
+    /// End a mirror, and free its space
+    #[command(after_help = "Example:\n  spinney unmirror docs")]
+    Unmirror { name: String },
+    /// List the CIDs of an index's blocks
+    #[command(after_help = "Example:\n  spinney blocks docs")]
+    Blocks {
+        /// A name or any kind of link
+        index: String,
+    },
+    /// List the mirrors and publishers that provide a block
+    #[command(after_help = "Example:\n  spinney providers bafkr4i…")]
+    Providers { cid: String },
+    /// Write a whole index to a CAR file, without its keys
+    #[command(after_help = "Example:\n  spinney export docs docs.car")]
+    Export {
+        /// A name or any kind of link
+        index: String,
+        file: PathBuf,
+    },
+    /// Mirror the index in a CAR file
+    #[command(after_help = "Example:\n  spinney import docs.car --as docs")]
+    Import {
+        file: PathBuf,
+        /// What to call it [default: the start of its key]
+        #[arg(long = "as", value_name = "NAME")]
+        name: Option<String>,
     },
 }
 
@@ -188,6 +224,9 @@ pub struct SearchArguments {
     /// Neither read nor fill the cache below the prefetched layers
     #[arg(long)]
     pub no_cache: bool,
+    /// Send the query to providers that have the link, which saves round trips. They learn what you search for
+    #[arg(long)]
+    pub assist: bool,
     /// Show each round's requests
     #[arg(long)]
     pub explain: bool,

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
-use spinney::net::{Policy, Rates};
+use spinney::net::{NodeId, Policy, Rates};
+use spinney::providers::{Gateway, IndexerPolicy, Shard};
 use spinney::{Address, NodeConfig};
 
 /// A value that is written in the file as it is on the command line.
@@ -100,6 +101,33 @@ pub struct NodeArguments {
     /// The bearer token that HTTP clients must send
     #[arg(long, value_name = "TOKEN", env = "SPINNEY_HTTP_TOKEN", hide_env_values = true)]
     pub http_token: Option<String>,
+    /// Serve blocks to IPFS tools here, and on an indexer their providers. It is open to anyone
+    #[arg(long, value_name = "HOST:PORT")]
+    gateway: Option<Typed<HttpAddress>>,
+    /// Advertise the gateway at this address, where a proxy of yours adds TLS
+    #[arg(long, value_name = "HOST:PORT")]
+    gateway_https: Option<Typed<HttpsAddress>>,
+    /// Also announce what this node provides to this indexer's gateway
+    #[arg(long, value_name = "URL")]
+    announce_to: Option<Vec<Typed<url::Url>>>,
+    /// Follow the members' advertisements, and tell readers who provides a block
+    #[arg(long)]
+    indexer: bool,
+    /// As an indexer, follow only these
+    #[arg(long, value_name = "PEER_ID")]
+    allow: Option<Vec<Typed<NodeId>>>,
+    /// As an indexer, never follow these
+    #[arg(long, value_name = "PEER_ID")]
+    deny: Option<Vec<Typed<NodeId>>>,
+    /// As one of several indexers, follow this share of the publishers, such as 2/3
+    #[arg(long, value_name = "N/M")]
+    shard: Option<Typed<Shard>>,
+    /// The most hashes that an indexer keeps for one publisher [default: 16000000]
+    #[arg(long, value_name = "N")]
+    hash_quota: Option<Typed<u64>>,
+    /// How long an indexer remembers a publisher that does not answer [default: 24h]
+    #[arg(long, value_name = "TIME")]
+    provider_expiry: Option<Typed<Time>>,
     /// error, warn, info or debug [default: info]
     #[arg(long, value_name = "LEVEL")]
     pub log: Option<Typed<tracing::Level>>,
@@ -133,6 +161,26 @@ impl FromStr for HttpAddress {
     }
 }
 
+/// A host alone is on port 443.
+#[derive(Clone)]
+struct HttpsAddress(Address);
+
+impl FromStr for HttpsAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let url = url::Url::parse(&format!("https://{}", text.trim_start_matches("https://")))
+            .ok()
+            .filter(|url| url.path() == "/");
+        let address = url.and_then(|url| format!("{}:{}", url.host_str()?, url.port_or_known_default()?).parse().ok());
+        address.map(Self).ok_or("write it like gateway.example.org:443")
+    }
+}
+
+fn untyped<T: Clone>(values: &Option<Vec<Typed<T>>>) -> Vec<T> {
+    values.iter().flatten().map(|value| value.0.clone()).collect()
+}
+
 impl NodeArguments {
     fn from_file(path: &Path) -> Result<Self> {
         let bytes = fs::read(path).map_err(|error| anyhow!("{}: {error}", path.display()))?;
@@ -148,7 +196,7 @@ impl NodeArguments {
         let path = self.config.clone().or_else(|| Some(home.join("node.toml")).filter(|path| path.exists()));
         let file = path.as_deref().map_or_else(|| Ok(Self::default()), Self::from_file)?;
         macro_rules! merged {
-            ($($field:ident),*) => { Self { config: path, $($field: self.$field.or(file.$field)),* } };
+            ($($field:ident),*) => { Self { config: path, indexer: self.indexer || file.indexer, $($field: self.$field.or(file.$field)),* } };
         }
         Ok(merged!(
             listen,
@@ -159,6 +207,14 @@ impl NodeArguments {
             download_rate,
             http,
             http_token,
+            gateway,
+            gateway_https,
+            announce_to,
+            allow,
+            deny,
+            shard,
+            hash_quota,
+            provider_expiry,
             log,
             reboot_delay,
             audit_interval,
@@ -169,6 +225,30 @@ impl NodeArguments {
 
     pub fn http(&self) -> Option<SocketAddr> {
         self.http.as_ref().map(|address| address.0.0)
+    }
+
+    pub fn gateway(&self) -> Option<SocketAddr> {
+        self.gateway.as_ref().map(|address| address.0.0)
+    }
+
+    fn indexer_policy(&self) -> Result<Option<IndexerPolicy>> {
+        let has_settings = self.allow.is_some()
+            || self.deny.is_some()
+            || self.shard.is_some()
+            || self.hash_quota.is_some()
+            || self.provider_expiry.is_some();
+        ensure!(
+            self.indexer || !has_settings,
+            "--allow, --deny, --shard, --hash-quota and --provider-expiry need --indexer"
+        );
+        let defaults = IndexerPolicy::default();
+        Ok(self.indexer.then(|| IndexerPolicy {
+            allow: untyped(&self.allow),
+            deny: untyped(&self.deny),
+            shard: self.shard.as_ref().map_or(defaults.shard, |shard| shard.0),
+            quota_hashes: self.hash_quota.as_ref().map_or(defaults.quota_hashes, |quota| quota.0),
+            expiry: self.provider_expiry.as_ref().map_or(defaults.expiry, |time| time.0.0),
+        }))
     }
 
     pub fn node_config(&self) -> Result<NodeConfig> {
@@ -183,7 +263,19 @@ impl NodeArguments {
         let named = |key, error: spinney::Error| anyhow!("{}: {error}", place(key));
         let [upload, download] =
             [&self.upload_rate, &self.download_rate].map(|rate| bytes(rate).filter(|&rate| rate > 0));
+        ensure!(
+            self.gateway.is_some() || self.gateway_https.is_none(),
+            "--gateway-https needs --gateway, behind your proxy"
+        );
+        ensure!(
+            untyped(&self.announce_to).iter().all(|url| matches!(url.scheme(), "http" | "https")),
+            "{}: write it like http://indexer.example.org:8080",
+            place("announce-to")
+        );
         Ok(NodeConfig {
+            indexer: self.indexer_policy()?,
+            gateway: self.gateway_https.clone().map(|address| Gateway::Https(address.0.0)),
+            announce_to: untyped(&self.announce_to),
             listen: self
                 .listen
                 .as_ref()

@@ -24,7 +24,7 @@ macro_rules! pages {
     ($($path:literal),*) => { [$(($path, include_str!(concat!("../../", $path)))),*] };
 }
 
-const MANUAL: [(&str, &str); 9] = pages![
+const MANUAL: [(&str, &str); 10] = pages![
     "README.md",
     "ARCHITECTURE.md",
     "docs/editions.md",
@@ -32,6 +32,7 @@ const MANUAL: [(&str, &str); 9] = pages![
     "docs/network.md",
     "docs/operating.md",
     "docs/performance.md",
+    "docs/providers.md",
     "docs/searching.md",
     "docs/sources.md"
 ];

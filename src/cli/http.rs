@@ -82,7 +82,7 @@ impl Server {
             Refusal(StatusCode::NOT_FOUND, "there is only /search?q=…, /status and /metrics".to_owned())
         });
         let app = routes.layer(from_fn_with_state(shared.clone(), guard)).with_state(shared);
-        _ = axum::serve(self.listener, app).await;
+        super::listener::serve(self.listener, app).await;
     }
 }
 
@@ -185,8 +185,10 @@ fn exposition(status: &NodeStatus) -> String {
     family(
         "unreachable",
         "Whether members have failed to dial this node.",
-        one((status.reachable == Some(false)).into()),
+        one((status.info.reachable == Some(false)).into()),
     );
+    family("provided_indexes", "Indexes that are served whole.", one(status.provided.len() as u64));
+    family("indexed_hashes", "Hashes whose providers are known.", one(status.indexer.map_or(0, |usage| usage.hashes)));
     family("requests_total", "Requests made or answered.", by_purpose(|flow| flow.requests));
     family("sent_bytes_total", "Bytes of messages sent.", by_purpose(|flow| flow.sent_bytes));
     family("received_bytes_total", "Bytes of messages received.", by_purpose(|flow| flow.received_bytes));

@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 use spinney::client::IndexKind;
 use spinney::home::{Change, LocalIndex, Observer, Selection, UpdateReport};
+use spinney::index::Snapshot;
 use spinney::search::parse_filter;
 use spinney::text::{Analyser, printable_line, printable_url};
 use spinney::{Client, Home, Name, Update};
@@ -195,23 +196,20 @@ pub async fn list(client: &Client, output: Output) -> Result<Exit> {
 }
 
 async fn describe(client: &Client, name: &Name, width: usize) -> spinney::Result<(serde_json::Value, String)> {
-    let (kind, snapshot) = client.held(name).await?;
-    let (edition, documents, time) = (snapshot.edition(), snapshot.documents(), snapshot.time());
-    let (label, sources) = if kind == IndexKind::Index {
-        ("index", client.home().index(name).sources()?)
-    } else {
-        ("subscription", Vec::new())
-    };
-    let mut text = format!(
-        "{BOLD}{name:width$}{BOLD:#}  {label:12}  edition {edition}, {}, made {}",
-        count(documents, "document"),
-        age(time)
-    );
-    text.extend(snapshot.is_retired().then_some(", retired"));
+    let (kind, root, snapshot) = client.held(name).await?;
+    let (edition, documents, time) =
+        (root.edition(), snapshot.as_ref().map(Snapshot::documents), snapshot.as_ref().map(Snapshot::time));
+    let sources = if kind == IndexKind::Index { client.home().index(name).sources()? } else { Vec::new() };
+    let (label, is_retired) = (format!("{kind:?}").to_lowercase(), snapshot.as_ref().is_some_and(Snapshot::is_retired));
+    let contents = documents.zip(time).map_or("no keys".to_owned(), |(documents, time)| {
+        format!("{}, made {}", count(documents, "document"), age(time))
+    });
+    let mut text = format!("{BOLD}{name:width$}{BOLD:#}  {label:12}  edition {edition}, {contents}");
+    text.extend(is_retired.then_some(", retired"));
     text.extend(sources.iter().map(|source| format!("\n{:width$}  {DIM}{}{DIM:#}", "", printable_url(source))));
     let line = json!({
-        "name": name.as_str(), "kind": kind, "edition": edition, "documents": documents, "time": time.to_string(),
-        "public_key": snapshot.root().publisher().to_string(), "sources": sources, "retired": snapshot.is_retired(),
+        "name": name.as_str(), "kind": kind, "edition": edition, "documents": documents, "time": time.map(|time| time.to_string()),
+        "public_key": root.publisher().to_string(), "sources": sources, "retired": is_retired,
     });
     Ok((line, text))
 }

@@ -2,10 +2,13 @@
 
 mod arguments;
 mod config;
+mod content;
 mod demo;
+mod gateway;
 mod hits;
 mod http;
 mod index;
+mod listener;
 mod log;
 mod network;
 mod operator;
@@ -50,9 +53,11 @@ pub fn run() -> ExitCode {
 /// A one-shot command starts quicker, and answers no slower, on one thread.
 fn runtime_for(command: &Command) -> Result<tokio::runtime::Runtime> {
     let mut builder = match command {
-        Command::Node(_) | Command::Demo { .. } | Command::Publish { .. } | Command::Recover { .. } => {
-            tokio::runtime::Builder::new_multi_thread()
-        }
+        Command::Node(_)
+        | Command::Demo { .. }
+        | Command::Publish { .. }
+        | Command::Recover { .. }
+        | Command::Mirror { .. } => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     Ok(builder.enable_all().build()?)
@@ -86,11 +91,17 @@ async fn dispatch(Arguments { home, json, peers, command }: Arguments) -> Result
         Command::Show { url, indexes } => return search::show(&client()?, &url, &indexes, output).await,
         Command::Check { index, repair } => return operator::check(&client()?, &index, repair, output).await,
         Command::List => return index::list(&client()?, output).await,
+        Command::Providers { cid } => return content::providers(&client()?, &cid, output).await,
+        Command::Mirror { link, name } => content::mirror(&client()?, &link, name.as_deref(), output).await,
+        Command::Unmirror { name } => content::unmirror(&client()?, &name, output).await,
+        Command::Blocks { index } => content::blocks(&client()?, &index, output).await,
+        Command::Export { index, file } => content::export(&client()?, &index, &file, output).await,
+        Command::Import { file, name } => content::import(&client()?, &file, name.as_deref(), output).await,
         Command::Index(arguments) => index::run(client()?.home(), arguments, output).await,
         Command::Publish { name } => network::publish(&client()?, &name, output).await,
         Command::Subscribe { link, name } => network::subscribe(&client()?, &link, name.as_deref(), output).await,
         Command::Unsubscribe { name } => network::unsubscribe(&client()?, &name, output),
-        Command::Node(arguments) => operator::node(&client()?, arguments, output).await,
+        Command::Node(arguments) => operator::node(&client()?, *arguments, output).await,
         Command::Log(arguments) => log::run(&client()?, arguments, output).await,
         Command::Remove(arguments) => index::remove(client()?.home(), arguments, output).await,
         Command::Retire { name } => network::retire(&client()?, &name, output).await,

@@ -2,6 +2,7 @@
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
+use rustix::process::{Resource, Rlimit};
 use serde_json::{Value, json};
 use spinney::client::{Checked, NodeStatus};
 use spinney::net::{GroupHealth, Health};
@@ -15,7 +16,7 @@ use tracing_subscriber::prelude::*;
 use super::config::NodeArguments;
 use super::network::stop_signal;
 use super::output::{BOLD, DIM, Output, Progress, complain, count, duration, size};
-use super::{Exit, http};
+use super::{Exit, gateway, http};
 
 /// The picture of an index's health has at most this many cells, each for the worst of its groups.
 const MAX_CELLS: usize = 640;
@@ -25,11 +26,18 @@ pub async fn node(client: &Client, arguments: NodeArguments, output: Output) -> 
     // Huge pages speed up a build, but in a node they only round each thread's memory up. It runs either way.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(true);
+    // Each provided run is an open file, and the usual soft limit is 1,024.
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let arguments = arguments.with_file(client.home().path())?;
     let level = arguments.log.as_ref().map_or(tracing::Level::INFO, |level| level.0);
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(logs).with(Targets::new().with_target("spinney", level)).init();
-    let config = arguments.node_config()?;
+    let mut config = arguments.node_config()?;
+    let gateway = futures::future::OptionFuture::from(arguments.gateway().map(gateway::bind)).await.transpose()?;
+    let gateway_address = gateway.as_ref().map(tokio::net::TcpListener::local_addr).transpose()?;
+    config.gateway =
+        config.gateway.or(gateway_address.map(|address| spinney::providers::Gateway::Http(address.into())));
     let server = futures::future::OptionFuture::from(
         arguments.http().map(|address| http::bind(address, arguments.http_token.clone())),
     )
@@ -44,6 +52,11 @@ pub async fn node(client: &Client, arguments: NodeArguments, output: Output) -> 
         ready["http"] = json!(server.address);
         text += &format!("Search, status and metrics are at http://{}/.\n", server.address);
         tokio::spawn(server.serve(client.clone()));
+    }
+    if let Some((listener, address)) = gateway.zip(gateway_address) {
+        ready["gateway"] = json!(address);
+        text += &format!("Its IPFS gateway is at http://{address}/.\n");
+        tokio::spawn(gateway::serve(listener, node.content()));
     }
     output.result(&ready, || format!("{text}{DIM}`spinney invite` brings others in. Ctrl-C stops it.{DIM:#}"))?;
     tokio::select! {
@@ -76,13 +89,16 @@ pub fn status_json(status: &NodeStatus) -> Value {
             "live_bytes": it.live_bytes, "pending_bytes": it.pending_bytes, "superseded_bytes": it.superseded_bytes,
         })
     };
+    let provided = |(key, edition): &(PublicKey, _)| json!({"public_key": key.to_string(), "edition": edition});
     json!({
         "peer_id": info.id.to_string(), "addresses": info.addresses.iter().map(ToString::to_string).collect::<Value>(),
-        "reachable": status.reachable, "peers": alive_peers(status), "known_peers": info.members.len(),
+        "reachable": status.info.reachable, "peers": alive_peers(status), "known_peers": info.members.len(),
         "quota_bytes": usage.quota_bytes, "used_bytes": usage.used_bytes, "blocks": usage.blocks,
         "space": space_by_class(&status.holdings).into_iter().collect::<Value>(),
         "indexes": status.holdings.iter().map(holding).collect::<Value>(),
         "traffic": status.traffic, "groups_at_risk": status.groups_at_risk,
+        "provided": status.provided.iter().map(provided).collect::<Value>(),
+        "indexer": status.indexer,
     })
 }
 
@@ -95,8 +111,17 @@ fn status_text(status: &NodeStatus) -> String {
         format!("Peers    {} alive of {} known", alive_peers(status), info.members.len()),
         format!("Space    {} of {}: {classes}", size(usage.used_bytes), size(usage.quota_bytes)),
         format!("At risk  {}", count(status.groups_at_risk, "group")),
-        format!("\n{DIM}{:8} {:>10} {:>10} {:>10}{DIM:#}", "Traffic", "requests", "sent", "received"),
+        format!("Provides {} whole", status.provided.len()),
     ];
+    lines.extend(status.indexer.map(|it| {
+        format!(
+            "Indexer  {} hashes in {} of {}",
+            it.hashes,
+            count(it.contexts, "context"),
+            count(it.publishers, "publisher")
+        )
+    }));
+    lines.push(format!("\n{DIM}{:8} {:>10} {:>10} {:>10}{DIM:#}", "Traffic", "requests", "sent", "received"));
     lines.extend(status.traffic.iter().map(|flow| {
         format!(
             "{:8} {:>10} {:>10} {:>10}",
@@ -118,7 +143,7 @@ fn status_text(status: &NodeStatus) -> String {
 
 pub async fn status(client: &Client, output: Output) -> Result<()> {
     let status = client.status().await?;
-    if status.reachable == Some(false) {
+    if status.info.reachable == Some(false) {
         complain("warning", &spinney::Error::NotReachable.to_string());
     }
     Ok(output.result(&status_json(&status), || status_text(&status))?)
@@ -135,9 +160,10 @@ pub async fn peers(client: &Client, output: Output) -> Result<()> {
             "alive": member.health == Health::Alive,
             "rtt_ms": rtt_ms,
             "health": health,
-            "stores": member.stores,
+            "stores": member.stores, "indexer": member.indexes,
         });
-        let note = if member.stores { "" } else { "  stores nothing" };
+        let note = [if member.stores { "" } else { "  stores nothing" }, if member.indexes { "  indexer" } else { "" }]
+            .concat();
         output.result(&line, || {
             format!("{id}  {address:21}  {health:8}  {:>7}{note}", member.rtt.map(duration).unwrap_or_default())
         })?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
-use spinney::client::{Cost, IndexKind, Outcome};
+use spinney::client::{Cost, Outcome};
 use spinney::search::{Hit, Results};
 use spinney::text::{printable_line, printable_text, printable_url};
 use spinney::{Client, Meter, Query, Searcher, Target};
@@ -26,12 +26,21 @@ pub fn parse_query(text: &str, any: bool) -> spinney::Result<Query> {
 
 pub async fn run(client: &Client, arguments: SearchArguments, output: Output) -> Result<Exit> {
     let (targets, meter) = (targets(&arguments.indexes)?, Meter::default());
+    let open = async |first: Option<(&Query, usize)>| match arguments.assist {
+        true => client.assisted_searcher(&targets, !arguments.no_cache, first, &meter).await,
+        false => client.searcher(&targets, !arguments.no_cache, &meter).await,
+    };
     if arguments.query.is_empty() && !output.json && stdin().is_terminal() && stdout().is_terminal() {
-        return screen::run(client.searcher(&targets, !arguments.no_cache, &meter).await?, &arguments).await;
+        return screen::run(open(None).await?, &arguments).await;
     }
     let query = parse_query(&arguments.query.join(" "), arguments.any)?;
-    let mut searcher = client.searcher(&targets, !arguments.no_cache, &meter).await?;
+    let mut searcher = open(Some((&query, arguments.limit))).await?;
     let exit = search_and_print(&mut searcher, &query, arguments.limit, &meter, output).await;
+    for index in
+        searcher.indexes.iter().filter(|index| arguments.assist && !index.kind.is_whole() && !index.was_assisted())
+    {
+        complain("note", &format!("no provider of {} assisted, so it was searched in the usual way", index.name));
+    }
     searcher.settle().await;
     if arguments.explain {
         output.narrate(&waterfall::draw(&meter.exchanges()))?;
@@ -47,7 +56,7 @@ pub async fn search_and_print(
     output: Output,
 ) -> Result<Exit> {
     let mut printer = HitPrinter::new(searcher.indexes.len() > 1);
-    let waits_for_snippets = !output.json && searcher.indexes.iter().any(|index| index.kind != IndexKind::Index);
+    let waits_for_snippets = !output.json && searcher.indexes.iter().any(|index| !index.kind.is_whole());
     let outcome =
         searcher.search(query, limit, meter, |hits| _ = waits_for_snippets.then(|| printer.preview(hits))).await;
     printer.erase_preview()?;
@@ -96,7 +105,7 @@ pub fn as_json(searcher: &Searcher, Outcome { results, cost, .. }: &Outcome) -> 
             "name": index.name,
             "edition": index.snapshot.edition(),
             "time": index.snapshot.time().to_string(),
-            "offline": index.offline,
+            "offline": index.offline, "assisted": index.was_assisted(),
         })
     });
     let failures =

@@ -39,6 +39,8 @@ pub struct NodeInfo {
     pub members: Vec<Member>,
     /// Its donated space.
     pub usage: Usage,
+    /// Whether members can dial it. `None` until one has tried.
+    pub reachable: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +51,8 @@ pub(crate) enum Order {
     Forward(Address, Bytes),
     /// The home has joined a network. This and the rest are answered with a result whose error is a message.
     Rejoin,
+    /// What the home mirrors or has published has changed.
+    Provide,
     Status,
     Evict(PublicKey),
     Leave {

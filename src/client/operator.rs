@@ -10,6 +10,7 @@ use crate::address::Address;
 use crate::block::MemoryBlocks;
 use crate::error::{Error, Result};
 use crate::net::{Flow, GroupHealth, Member, Meter, Roster, Upload, network_source, newest_root, survey};
+use crate::providers::IndexerUsage;
 use crate::root::{Edition, PublicKey};
 use crate::splitfile::Manifest;
 use crate::store::{Holding, Store};
@@ -28,8 +29,10 @@ pub struct NodeStatus {
     pub traffic: Vec<Flow>,
     /// How many of its groups had too few copies when it last audited them.
     pub groups_at_risk: usize,
-    /// Whether members can dial it. `None` until one has tried.
-    pub reachable: Option<bool>,
+    /// The indexes that it provides whole, with their editions.
+    pub provided: Vec<(PublicKey, Edition)>,
+    /// What it holds as an indexer, if it is one.
+    pub indexer: Option<IndexerUsage>,
 }
 
 /// The health of an edition on the network.
@@ -93,9 +96,9 @@ impl Client {
             }
             Target::Name(name) => {
                 let subscription = self.home.subscription(name);
-                let ((link, _), (roster, _)) = (subscription.state()?, subscription.roster());
+                let (link, (roster, _)) = (subscription.state()?.link, subscription.roster());
                 let alive = roster.members().into_iter().filter(Member::is_trusted).map(|member| member.address);
-                (link.publisher, [Address::for_strangers(alive, link.addresses.len()), link.addresses].concat())
+                (link.publisher, [Address::for_strangers(alive, crate::root::MAX_ADDRESSES), link.addresses].concat())
             }
         };
         Ok((publisher, [self.extra_peers.clone(), addresses].concat()))

@@ -9,7 +9,9 @@ use crate::error::{Error, Result};
 use crate::home::Name;
 use crate::index::Snapshot;
 use crate::net::{Meter, Placed, Roster, Upload, network_source, newest_root};
+use crate::providers;
 use crate::root::{Edition, Link, MAX_ADDRESSES, Root};
+use crate::store::blocking;
 
 /// An edition that is on the network.
 #[derive(Clone, Debug)]
@@ -20,9 +22,8 @@ pub struct Published {
     pub placed: Placed,
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|ended| std::panic::resume_unwind(ended.into_panic()))
-}
+/// A link has room for this many providers, and for enough storing nodes beside them.
+const LINKED_PROVIDERS: usize = 3;
 
 impl Client {
     /// Puts an index's newest edition on the network, and returns when it is safe to go offline.
@@ -46,12 +47,32 @@ impl Client {
             network.save_members(&greeter.peers.roster.members());
         }
         let upload = upload?;
-        upload.check_no_fork(&index.sent()?.roots).await?;
+        let sent = index.sent()?;
+        upload.check_no_fork(&sent.roots).await?;
         index.note_offered(&root)?;
-        let placed = upload.run(&*blocks, progress).await?;
+        // Mirrors are known by the edition before, and are about to follow.
+        let known_runs = sent.placed.as_ref().map(Root::manifest).unwrap_or_default();
+        let resolving = async {
+            if !known_runs.is_empty() {
+                providers::resolve(&greeter.peers, root.publisher(), known_runs).await
+            }
+        };
+        let mut placed = futures::join!(upload.run(&*blocks, progress), resolving).0?;
         index.note_placed(&root)?;
+        self.tell_node_to_provide().await;
+        let own_node = own.first().filter(|_| node.as_ref().is_some_and(|node| node.reachable != Some(false))).cloned();
+        let mirrors = greeter
+            .peers
+            .roster
+            .providers()
+            .into_iter()
+            .filter(|mirror| mirror.is_trusted() && !own.contains(&mirror.address));
+        let providers = own_node.into_iter().chain(mirrors.map(|mirror| mirror.address)).take(LINKED_PROVIDERS);
         // Of the interfaces of this home's node, nobody here can tell which one strangers reach.
-        let addresses = Address::for_strangers(placed.addresses.iter().cloned().chain(own), MAX_ADDRESSES);
+        let addresses =
+            Address::for_strangers(providers.chain(placed.addresses.iter().cloned()).chain(own.clone()), MAX_ADDRESSES);
+        let holders = addresses.iter().filter(|address| placed.addresses.contains(address)).count();
+        placed.losses_survived = placed.losses_survived.min(holders.saturating_sub(1));
         let link = Link {
             publisher: root.publisher(),
             access: index.keys()?.access(),
@@ -73,15 +94,30 @@ impl Client {
         self.publish(name, &|_, _| {}).await
     }
 
-    /// Takes up one of this seed's indexes from the network, unless this home has that edition or has gone on from it.
+    /// Takes up one of this seed's indexes from the network, or from an import that is newer, unless this home has that
+    /// edition or has gone on from it.
     ///
     /// Editions that this home made and could not publish are given up, and the next update reads their sources again.
     pub async fn recover(&self, name: &Name, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Snapshot> {
         if self.home.subscription(name).exists() {
             return Err(Error::NameTaken { name: name.to_string(), by: "a subscription" });
         }
-        let (index, (root, source)) = (self.home.index(name), self.own_root(name).await?);
-        index.adopt(root, &*source, progress).await?;
+        let (index, from_network) = (self.home.index(name), self.own_root(name).await);
+        let published = from_network.as_ref().map_or(Edition(0), |(root, _)| root.edition());
+        let imported = if self.home.has_seed() {
+            self.mirror_of(index.keys()?.public(), Edition(published.0.saturating_add(1)))?
+        } else {
+            None
+        };
+        let (root, source, is_published) = match imported {
+            Some(mirror) => (
+                mirror.held()?.root,
+                mirror.held()?.blocks,
+                mirror.state()?.mirror.is_some_and(|mirror| mirror.is_published),
+            ),
+            None => from_network.map(|(root, source)| (root, source, true))?,
+        };
+        index.adopt(root, is_published, &*source, progress).await?;
         let own_index = index.clone();
         blocking(move || own_index.purge_removed()).await?;
         index.snapshot().await

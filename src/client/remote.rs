@@ -5,21 +5,24 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::Client;
+use super::assist::{Errand, Gift, Pleading};
 use super::prefetch::prefetch;
 use crate::address::Address;
 use crate::block::{BlockSource, Fallback, MemoryBlocks};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::home::{Held, Subscription};
 use crate::index::{Snapshot, Timestamp};
 use crate::net::{Member, Meter, Peers, Probe, Roster, network_source, newest_root, watch_root};
+use crate::providers;
 use crate::root::{Link, Root};
 use crate::store::Cached;
 
 /// A list of members that is older than this many seconds is asked for again, beside a search.
 const MEMBERS_MAX_AGE: u64 = 600;
-
 /// How often members are polled while none of them will watch.
 pub(super) const MIN_POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// The providers that a subscriber asks to assist. Not every one has the keys.
+const ASSISTANTS: usize = 3;
 
 pub(super) struct Remote {
     pub held: Held,
@@ -29,41 +32,72 @@ pub(super) struct Remote {
     /// When a node last listed the members.
     listed: Timestamp,
     subscription: Option<Subscription>,
+    /// The edition has changed since the indexers were asked for its providers.
+    needs_providers: bool,
+    /// The last search that providers were asked to run, and what came of that.
+    assistance: Option<(Errand, Option<Arc<Gift>>)>,
 }
 
 impl Remote {
     /// Asks a link's nodes for the newest root.
     pub async fn find(client: &Client, link: &Link, meter: &Meter) -> Result<Self> {
-        if link.access.index_key().is_none() {
-            return Err(Error::LinkTooWeak { held: "verify", needed: "read or search", action: "search" });
-        }
-        // A reader never goes back, even when it comes by a link to an index that it subscribes to.
-        let subscribed =
-            client.subscriptions_to(link)?.into_iter().filter_map(|same| Some(same.state().ok()?.1.edition()));
+        Self::find_assisted(client, link, None, meter).await
+    }
+
+    async fn find_assisted(client: &Client, link: &Link, errand: Option<&Errand>, meter: &Meter) -> Result<Self> {
         let peers = client.peers(Roster::default(), meter).await;
         let addresses = [&client.extra_peers[..], &link.addresses].concat();
-        let root = newest_root(&peers, link.publisher, subscribed.fold(link.min_edition, Ord::max), &addresses).await?;
-        let held = Held { link: link.clone(), root, blocks: Arc::new(MemoryBlocks::default()) };
-        Ok(Self {
-            held,
-            peers,
-            extra_peers: client.extra_peers.clone(),
-            listed: SystemTime::now().into(),
-            subscription: None,
-        })
+        let pleading =
+            errand.map(|errand| (errand.clone(), Pleading::start(&peers, link, addresses.clone(), errand, false)));
+        let root = newest_root(&peers, link.publisher, client.lowest_edition(link)?, &addresses).await?;
+        let assistance = match pleading {
+            Some((errand, pleading)) => Some((errand, pleading.gift(&peers).await.map(Arc::new))),
+            None => None,
+        };
+        let held = Held { link: link.clone(), root, blocks: Arc::new(MemoryBlocks::default()), is_whole: false };
+        let (extra_peers, listed) = (client.extra_peers.clone(), SystemTime::now().into());
+        Ok(Self { held, peers, extra_peers, listed, subscription: None, needs_providers: false, assistance })
+    }
+
+    /// A link's index as this home mirrors it, or else from the network.
+    pub async fn open(client: &Client, link: &Link, meter: &Meter) -> Result<Self> {
+        Self::open_assisted(client, link, None, meter).await
+    }
+
+    /// In the round that asks for the root, it also asks the link's nodes to run a search.
+    pub async fn open_assisted(client: &Client, link: &Link, errand: Option<&Errand>, meter: &Meter) -> Result<Self> {
+        match Self::mirrored(client, link).await? {
+            Some(mirrored) => Ok(mirrored),
+            None => Self::find_assisted(client, link, errand, meter).await,
+        }
+    }
+
+    /// A mirror of a link's index, under that link's keys.
+    pub async fn mirrored(client: &Client, link: &Link) -> Result<Option<Self>> {
+        let Some(mirror) = client.mirror_of(link.publisher, client.lowest_edition(link)?)? else { return Ok(None) };
+        let mut remote = Self::resume(client, &mirror).await?;
+        remote.held.link.access = link.access.clone();
+        remote.extra_peers.extend(link.addresses.clone());
+        Ok(Some(remote))
     }
 
     /// Takes up a subscription from disk. It asks nobody.
     pub async fn resume(client: &Client, subscription: &Subscription) -> Result<Self> {
         let (held, (roster, listed)) = (subscription.held()?, subscription.roster());
-        let peers = client.peers(roster, &Meter::default()).await;
+        let (peers, extra_peers) = (client.peers(roster, &Meter::default()).await, client.extra_peers.clone());
         Ok(Self {
             held,
             peers,
-            extra_peers: client.extra_peers.clone(),
+            extra_peers,
             listed,
             subscription: Some(subscription.clone()),
+            needs_providers: false,
+            assistance: None,
         })
+    }
+
+    pub fn is_published(&self) -> bool {
+        self.subscription.as_ref().and_then(|own| own.state().ok()?.mirror).is_none_or(|mirror| mirror.is_published)
     }
 
     fn addresses(&self) -> Vec<Address> {
@@ -78,37 +112,72 @@ impl Remote {
         Peers { meter: meter.clone(), ..self.peers.clone() }
     }
 
-    /// The held layers, then the cache if there is one, and then the network.
-    pub fn source(&self, meter: &Meter, cache: Option<PathBuf>) -> Arc<dyn BlockSource> {
-        self.source_for(&self.held.root, meter, cache)
+    /// Finds who provides the edition that is held.
+    pub async fn resolve_providers(&self) {
+        providers::resolve(&self.metered(&Meter::default()), self.held.root.publisher(), self.held.root.manifest())
+            .await;
     }
 
-    fn source_for(&self, root: &Root, meter: &Meter, cache: Option<PathBuf>) -> Arc<dyn BlockSource> {
-        let network = network_source(&self.metered(meter), root, &self.addresses(), &self.held.blocks);
-        match cache {
-            Some(folder) => {
-                Arc::new(Fallback(vec![self.held.blocks.clone(), Arc::new(Cached { folder, source: network })]))
-            }
-            None => network,
+    /// Asks the best providers to run a search, unless they have just been asked.
+    pub async fn get_assistance(&mut self, errand: &Errand, meter: &Meter) {
+        if !self.held.is_whole && self.assistance.as_ref().is_none_or(|(last, _)| last != errand) {
+            let providers = self.peers.roster.providers().into_iter().filter(Member::is_trusted).take(ASSISTANTS);
+            let (peers, addresses) = (self.metered(meter), providers.map(|provider| provider.address).collect());
+            let pleading = Pleading::start(&peers, &self.held.link, addresses, errand, self.subscription.is_some());
+            self.assistance = Some((errand.clone(), pleading.gift(&peers).await.map(Arc::new)));
         }
     }
 
-    /// Fetches the top layers of an edition, except what the one held shares with it.
-    pub async fn prefetch(
-        &self,
-        root: &Root,
-        meter: &Meter,
-        progress: &(dyn Fn(u64, u64) + Sync),
-    ) -> Result<(Snapshot, MemoryBlocks)> {
-        prefetch(root, &self.held.link.access, self.source_for(root, meter, None), progress).await
+    fn gift(&self) -> Option<Arc<dyn BlockSource>> {
+        Some(self.assistance.as_ref()?.1.clone()?)
     }
 
-    /// Prefetches a newer edition and then switches to it.
-    pub async fn switch_to(&mut self, root: Root, meter: &Meter) -> Result<Snapshot> {
-        let (snapshot, layers) = self.prefetch(&root, meter, &|_, _| {}).await?;
-        self.subscription.iter().try_for_each(|subscription| subscription.advance(&root, &layers))?;
-        (self.held.root, self.held.blocks) = (root, Arc::new(layers));
-        Ok(snapshot)
+    pub fn was_assisted(&self) -> bool {
+        self.gift().is_some()
+    }
+
+    /// The held blocks, what a provider has sent ahead, the cache if there is one, and then the network.
+    pub fn source(&self, meter: &Meter, cache: Option<PathBuf>) -> Arc<dyn BlockSource> {
+        if self.held.is_whole {
+            return self.held.blocks.clone();
+        }
+        let network = network_source(&self.metered(meter), &self.held.root, &self.addresses(), &self.held.blocks);
+        let network = match cache {
+            Some(folder) => Arc::new(Cached { folder, source: network }),
+            None => network,
+        };
+        Arc::new(Fallback([Some(self.held.blocks.clone()), self.gift(), Some(network)].into_iter().flatten().collect()))
+    }
+
+    /// Opens the edition that is held.
+    pub async fn snapshot(&self, meter: &Meter, cache: Option<PathBuf>) -> Result<Snapshot> {
+        Snapshot::open(self.held.root.clone(), &self.held.link.access, self.source(meter, cache)).await
+    }
+
+    /// Fetches a newer edition's top layers, or for a mirror all of it, and then switches to it.
+    pub async fn switch_to(&mut self, root: Root, meter: &Meter) -> Result<()> {
+        if let Some(mirror) = self.subscription.as_ref().filter(|_| self.held.is_whole) {
+            let source = network_source(
+                &self.metered(meter),
+                &root,
+                &self.addresses(),
+                &(Arc::new(MemoryBlocks::default()) as _),
+            );
+            let _lock = mirror.lock_runs().await?;
+            if !mirror.is_mirror() || !mirror.is_to(root.publisher()) {
+                return Err(crate::Error::NoSuchName { what: "mirror", name: mirror.name.to_string() });
+            }
+            mirror.runs().copy(root.manifest(), &*source, &|_, _| {}).await?;
+            mirror.hold_whole(None, &root, true)?;
+            self.held = Held { link: self.held.link.clone(), ..mirror.held()? };
+        } else {
+            let source = network_source(&self.metered(meter), &root, &self.addresses(), &self.held.blocks);
+            let (_, layers) = prefetch(&root, &self.held.link.access, source, &|_, _| {}).await?;
+            self.subscription.iter().try_for_each(|subscription| subscription.advance(&root, &layers))?;
+            (self.held.root, self.held.blocks) = (root, Arc::new(layers));
+        }
+        self.needs_providers = true;
+        Ok(())
     }
 
     /// With no member left that is thought alive, it goes back to the link's addresses too.
@@ -120,29 +189,46 @@ impl Remote {
         Probe::start(&self.metered(meter), &self.held.root, self.members_are_stale(), strangers)
     }
 
-    /// Waits out a probe, and keeps what it found: who is alive, and any newer edition.
-    pub async fn settle(&mut self, mut probe: Probe) -> Result<Option<Snapshot>> {
+    /// Waits out a probe, and keeps what it found: who is alive, and any newer edition. Says whether there was one.
+    pub async fn settle(&mut self, mut probe: Probe) -> Result<bool> {
         probe.settle().await;
         let newer = probe.newer_root().await;
         if probe.was_answered() && self.members_are_stale() {
-            self.listed = SystemTime::now().into();
+            (self.listed, self.needs_providers) = (SystemTime::now().into(), true);
+        }
+        let outcome = match newer {
+            Ok(Some(root)) => self.switch_to(root, &Meter::default()).await.map(|()| true),
+            other => other.map(|_| false),
+        };
+        // Without an indexer, probes find as much as asking would.
+        if std::mem::take(&mut self.needs_providers) && !self.peers.roster.indexers(1).is_empty() {
+            self.resolve_providers().await;
         }
         self.subscription.iter().for_each(|subscription| self.save_roster_in(subscription));
-        let Some(root) = newer? else { return Ok(None) };
-        self.switch_to(root, &Meter::default()).await.map(Some)
+        outcome
     }
 
-    /// Polls once, and then waits to be told of a newer edition. Gives `None` if there was none for a while.
-    pub async fn follow(&mut self) -> Result<Option<Snapshot>> {
-        if let Some(newer) = self.settle(self.probe(&Meter::default())).await? {
-            return Ok(Some(newer));
+    /// Polls once, and then waits to be told of a newer edition. Gives `false` if there was none for a while.
+    pub async fn follow(&mut self) -> Result<bool> {
+        if self.settle(self.probe(&Meter::default())).await? {
+            return Ok(true);
         }
         let next_poll = tokio::time::sleep(MIN_POLL_INTERVAL);
         let Some(root) = watch_root(&self.peers, &self.held.root).await else {
             next_poll.await;
-            return Ok(None);
+            return Ok(false);
         };
-        self.switch_to(root, &Meter::default()).await.map(Some)
+        self.switch_to(root, &Meter::default()).await.map(|()| true)
+    }
+
+    /// Whether another command has changed the subscription since it was taken up.
+    pub fn is_outdated(&self) -> bool {
+        let is_same = |state: crate::home::State| {
+            state.link == self.held.link
+                && state.root.hash() == self.held.root.hash()
+                && state.mirror.is_some() == self.held.is_whole
+        };
+        !self.subscription.as_ref().is_some_and(|own| own.state().is_ok_and(is_same))
     }
 
     pub fn save_roster_in(&self, subscription: &Subscription) {

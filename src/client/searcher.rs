@@ -9,13 +9,14 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use super::Client;
+use super::assist::Errand;
 use super::remote::{MIN_POLL_INTERVAL, Remote};
 use crate::error::{Error, Result};
-use crate::home::{LocalIndex, Name};
+use crate::home::{Held, LocalIndex, Name};
 use crate::index::{Snapshot, StoredDocument};
 use crate::log::Offset;
 use crate::net::{Meter, Probe};
-use crate::root::Link;
+use crate::root::{Access, Link, Root};
 use crate::search::{Failure, Highlighter, Hit, NamedIndex, Query, Ranking, Results, rank};
 
 /// Searches that follow each other more closely than this, as when typing, share one check for a newer edition.
@@ -46,8 +47,17 @@ pub enum IndexKind {
     Index,
     /// This home holds its top layers.
     Subscription,
+    /// This home holds all of it.
+    Mirror,
     /// Nothing is kept of it.
     Link,
+}
+
+impl IndexKind {
+    /// Whether all of it is on this machine.
+    pub fn is_whole(self) -> bool {
+        matches!(self, Self::Index | Self::Mirror)
+    }
 }
 
 /// What a search cost, counted at the network's edge.
@@ -100,6 +110,11 @@ impl OpenIndex {
         Self { name, kind, snapshot, enabled: true, offline: false, remote, local: None, probe: None, probed }
     }
 
+    /// Whether a provider has run the last search too, and sent ahead what it read.
+    pub fn was_assisted(&self) -> bool {
+        self.remote.as_ref().is_some_and(Remote::was_assisted)
+    }
+
     fn metered(&self, meter: &Meter, cache: &Option<PathBuf>) -> Snapshot {
         self.remote.as_ref().map_or_else(
             || self.snapshot.clone(),
@@ -123,7 +138,10 @@ impl OpenIndex {
         while self.snapshot.root().hash() == root {
             tokio::time::sleep(pause).await;
             let newer = match (&mut self.remote, &self.local) {
-                (Some(remote), _) => remote.follow().await,
+                (Some(remote), _) => match remote.follow().await {
+                    Ok(true) => remote.snapshot(&Meter::default(), None).await.map(Some),
+                    other => other.map(|_| None),
+                },
                 (_, Some(local)) if local.newest_root()?.hash() != root => local.snapshot().await.map(Some),
                 _ => Ok(None),
             };
@@ -139,7 +157,7 @@ impl OpenIndex {
 
     fn start_probe(&mut self, meter: &Meter) -> bool {
         let is_due = self.enabled && self.probed.is_none_or(|time| time.elapsed() > PROBE_INTERVAL);
-        let Some(remote) = self.remote.as_ref().filter(|_| is_due) else { return false };
+        let Some(remote) = self.remote.as_ref().filter(|remote| is_due && !remote.held.is_whole) else { return false };
         (self.probe, self.probed) = (Some(remote.probe(meter)), Some(Instant::now()));
         true
     }
@@ -150,7 +168,8 @@ impl OpenIndex {
         let newer = probe.newer_root().await?;
         self.offline = !probe.was_answered();
         let Some(root) = newer else { return Ok(false) };
-        self.snapshot = remote.switch_to(root, meter).await?;
+        remote.switch_to(root, meter).await?;
+        self.snapshot = remote.snapshot(meter, None).await?;
         Ok(true)
     }
 }
@@ -162,6 +181,7 @@ pub struct Searcher {
     /// Those that could not be opened. The next search reports them.
     unopened: Vec<Failure>,
     cache: Option<PathBuf>,
+    is_assisted: bool,
 }
 
 impl Client {
@@ -171,50 +191,109 @@ impl Client {
         Ok(local.chain(self.home.subscriptions()?.into_iter().map(|subscription| subscription.name)).collect())
     }
 
-    /// Opens what this home holds under a name, without the network.
-    pub async fn held(&self, name: &Name) -> Result<(IndexKind, Snapshot)> {
+    /// What this home holds under a name, without the network. A mirror without keys has only a root.
+    pub async fn held(&self, name: &Name) -> Result<(IndexKind, Root, Option<Snapshot>)> {
         let (index, subscription) = (self.home.index(name), self.home.subscription(name));
-        if index.exists() {
-            return Ok((IndexKind::Index, index.snapshot().await?));
-        } else if !subscription.exists() {
-            return Err(Error::NoSuchName { what: "index or subscription", name: name.to_string() });
+        if !subscription.exists() {
+            return self
+                .own_snapshot(&index)
+                .await
+                .map(|snapshot| (IndexKind::Index, snapshot.root().clone(), Some(snapshot)));
         }
-        let held = subscription.held()?;
-        Ok((IndexKind::Subscription, Snapshot::open(held.root, &held.link.access, held.blocks).await?))
+        let Held { link, root, blocks, is_whole } = subscription.held()?;
+        let snapshot = if link.access == Access::Verify {
+            None
+        } else {
+            Some(Snapshot::open(root.clone(), &link.access, blocks).await?)
+        };
+        Ok((if is_whole { IndexKind::Mirror } else { IndexKind::Subscription }, root, snapshot))
+    }
+
+    async fn own_snapshot(&self, index: &LocalIndex) -> Result<Snapshot> {
+        if index.exists() {
+            index.snapshot().await
+        } else {
+            Err(Error::NoSuchName { what: "index or subscription", name: index.name().to_string() })
+        }
     }
 
     async fn open_name(&self, name: &Name) -> Result<OpenIndex> {
-        let subscription = self.home.subscription(name);
+        let (index, subscription) = (self.home.index(name), self.home.subscription(name));
         if !subscription.exists() {
-            return self.held(name).await.map(|(kind, snapshot)| OpenIndex {
-                local: Some(self.home.index(name)),
-                ..OpenIndex::new(name.to_string(), kind, snapshot, None)
+            let snapshot = self.own_snapshot(&index).await?;
+            return Ok(OpenIndex {
+                local: Some(index),
+                ..OpenIndex::new(name.to_string(), IndexKind::Index, snapshot, None)
             });
         }
-        let remote = Remote::resume(self, &subscription).await?;
-        let snapshot =
-            Snapshot::open(remote.held.root.clone(), &remote.held.link.access, remote.held.blocks.clone()).await?;
-        Ok(OpenIndex::new(name.to_string(), IndexKind::Subscription, snapshot, Some(remote)))
+        let own = Remote::resume(self, &subscription).await?;
+        let remote = if own.held.is_whole { own } else { Remote::mirrored(self, &own.held.link).await?.unwrap_or(own) };
+        let kind = if remote.held.is_whole { IndexKind::Mirror } else { IndexKind::Subscription };
+        Ok(OpenIndex::new(name.to_string(), kind, remote.snapshot(&Meter::default(), None).await?, Some(remote)))
     }
 
     async fn open_link(remote: Remote, meter: &Meter, cache: Option<PathBuf>) -> Result<OpenIndex> {
-        let snapshot =
-            Snapshot::open(remote.held.root.clone(), &remote.held.link.access, remote.source(meter, cache)).await?;
-        // This is only a head start: the search reports whatever it needs and cannot get.
-        _ = snapshot.load_small_top().await;
-        Ok(OpenIndex::new(snapshot.name().to_owned(), IndexKind::Link, snapshot, Some(remote)))
+        let (snapshot, kind) = (
+            remote.snapshot(meter, cache).await?,
+            if remote.held.is_whole { IndexKind::Mirror } else { IndexKind::Link },
+        );
+        if kind == IndexKind::Link && !remote.was_assisted() {
+            // This is only a head start: the search reports whatever it needs and cannot get.
+            _ = snapshot.load_small_top().await;
+        }
+        Ok(OpenIndex::new(snapshot.name().to_owned(), kind, snapshot, Some(remote)))
+    }
+
+    /// Those of the names that have the keys to search, or all if none has.
+    fn searchable_names(&self) -> Result<Vec<Name>> {
+        let is_keyless =
+            |name: &Name| self.home.subscription(name).state().is_ok_and(|state| state.link.access == Access::Verify);
+        let (keyless, searchable): (Vec<_>, Vec<_>) = self.names()?.into_iter().partition(is_keyless);
+        Ok(if searchable.is_empty() { keyless } else { searchable })
     }
 
     /// Opens these indexes, or with no targets every local index and subscription. `meter` counts what links cost.
     ///
     /// An index that is out of reach is left for the search to report. So is any failure among unnamed indexes.
     pub async fn searcher(&self, targets: &[Target], use_cache: bool, meter: &Meter) -> Result<Searcher> {
-        let all: Vec<_> =
-            if targets.is_empty() { self.names()?.into_iter().map(Target::Name).collect() } else { targets.to_vec() };
+        self.open_all(targets, use_cache, None, meter).await
+    }
+
+    /// As [`Self::searcher`], but providers that have the keys are sent each query, and send back all that it needs in
+    /// one round. They cannot change the results.
+    ///
+    /// The `first` query and limit, if they are known, go out to links' nodes with the request for the root.
+    pub async fn assisted_searcher(
+        &self,
+        targets: &[Target],
+        use_cache: bool,
+        first: Option<(&Query, usize)>,
+        meter: &Meter,
+    ) -> Result<Searcher> {
+        let errand = first.map(|(query, limit)| Errand { query: query.clone(), limit });
+        Ok(Searcher { is_assisted: true, ..self.open_all(targets, use_cache, errand.as_ref(), meter).await? })
+    }
+
+    async fn open_all(
+        &self,
+        targets: &[Target],
+        use_cache: bool,
+        errand: Option<&Errand>,
+        meter: &Meter,
+    ) -> Result<Searcher> {
+        let all: Vec<_> = if targets.is_empty() {
+            self.searchable_names()?.into_iter().map(Target::Name).collect()
+        } else {
+            targets.to_vec()
+        };
         let cache = use_cache.then(|| self.home.cache_folder());
         // All roots come before any layer below them, so that several links share their rounds.
         let find = async |target: &Target| {
-            if let Target::Link(link) = target { Some(Remote::find(self, link, meter).await) } else { None }
+            let Target::Link(link) = target else { return None };
+            Some(match link.access.index_key_to_search() {
+                Ok(_) => Remote::open_assisted(self, link, errand, meter).await,
+                Err(error) => Err(error),
+            })
         };
         let remotes = join_all(all.iter().map(find)).await;
         let open = async |(target, remote): (&Target, Option<Result<Remote>>)| match (target, remote) {
@@ -240,7 +319,11 @@ impl Client {
                 Err(error) => return Err(error),
             }
         }
-        if all.is_empty() { Err(Error::NothingToSearch) } else { Ok(Searcher { indexes, unopened, cache }) }
+        if all.is_empty() {
+            Err(Error::NothingToSearch)
+        } else {
+            Ok(Searcher { indexes, unopened, cache, is_assisted: false })
+        }
     }
 }
 
@@ -259,6 +342,12 @@ impl Searcher {
     /// Ranks on the editions held, beside a check for newer ones. Only if there is one does it rank again.
     async fn rank(&mut self, query: &Query, limit: usize, meter: &Meter) -> (Ranking, Vec<Failure>) {
         let probing: Vec<_> = self.indexes.iter_mut().map(|index| index.start_probe(meter)).collect();
+        if self.is_assisted {
+            let errand = Errand { query: query.clone(), limit };
+            let remotes =
+                self.indexes.iter_mut().filter(|index| index.enabled).filter_map(|index| index.remote.as_mut());
+            join_all(remotes.map(|remote| remote.get_assistance(&errand, meter)).collect::<Vec<_>>()).await;
+        }
         let mut ranking = rank(&self.named(meter), query, limit).await;
         let probed = self.indexes.iter_mut().zip(probing).filter(|(_, probing)| *probing);
         let (mut moved, mut failures) = (false, std::mem::take(&mut self.unopened));
@@ -308,7 +397,8 @@ impl Searcher {
     pub async fn settle(&mut self) {
         let settle = async |index: &mut OpenIndex| {
             if let (Some(remote), Some(probe)) = (&mut index.remote, index.probe.take())
-                && let Ok(Some(newer)) = remote.settle(probe).await
+                && let Ok(true) = remote.settle(probe).await
+                && let Ok(newer) = remote.snapshot(&Meter::default(), None).await
             {
                 index.snapshot = newer;
             }

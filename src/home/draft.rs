@@ -70,7 +70,7 @@ pub(super) struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// Starts from the index's newest edition, if it has one. Another analyser rewrites everything.
     pub fn new(index: &'a LocalIndex, analyser: Option<Analyser>) -> Result<Self> {
-        let options = BuildOptions::new(analyser.unwrap_or_default(), index.runs_folder());
+        let options = BuildOptions::new(analyser.unwrap_or_default(), index.runs().0);
         let (keys, previous, ledger) = (index.keys()?, index.head()?, Ledger::default());
         let mut draft = Self {
             index,
@@ -85,8 +85,11 @@ impl<'a> Draft<'a> {
             runs: Vec::new(),
         };
         if let Some(head) = &draft.previous {
-            let catalog =
-                block_on(Catalog::read(&head.root, &draft.keys.index_key(), &*index.blocks(head.root.manifest())?))?;
+            let catalog = block_on(Catalog::read(
+                &head.root,
+                &draft.keys.index_key(),
+                &*index.runs().blocks(head.root.manifest())?,
+            ))?;
             draft.options.analyser = analyser.map_or_else(|| Analyser::from_id(&catalog.analyser), Ok)?;
             if draft.options.analyser.id() != catalog.analyser {
                 draft.rewrite = Rewrite::Everything;
@@ -99,7 +102,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn builder(&self) -> Result<RunBuilder<PackWriter>> {
-        Ok(RunBuilder::new(&self.keys, self.options.clone(), self.index.start_run()?))
+        Ok(RunBuilder::new(&self.keys, self.options.clone(), self.index.runs().start_run()?))
     }
 
     /// Fills in a report's sizes as if nothing were to change.
@@ -153,7 +156,7 @@ impl<'a> Draft<'a> {
 
     fn keep(&self, builder: RunBuilder<PackWriter>) -> Result<Option<(Run, Listing)>> {
         let Some((run, listing, pack)) = builder.finish()? else { return Ok(None) };
-        self.index.keep_run(&listing, pack)?;
+        self.index.runs().keep_run(&listing, pack)?;
         Ok(Some((run, listing)))
     }
 
@@ -192,7 +195,7 @@ impl<'a> Draft<'a> {
         let mut builder = self.builder()?;
         for (run, listing) in self.runs[places.clone()].iter().filter(|(run, _)| run.live_documents() > 0) {
             let (blocks, reader) = (
-                self.index.blocks(std::slice::from_ref(listing))?,
+                self.index.runs().blocks(std::slice::from_ref(listing))?,
                 RunReader::new(run.clone(), &self.keys.index_key().for_blocks())?,
             );
             block_on(
@@ -208,7 +211,8 @@ impl<'a> Draft<'a> {
     fn sign(&mut self) -> Result<Root> {
         let (runs, mut manifest): (_, Vec<_>) = std::mem::take(&mut self.runs).into_iter().unzip();
         let sealed = self.ledger.sealed_notes(&self.keys);
-        let (notes, stored) = Blob::new(sealed, MAX_INLINE_NOTES, &self.keys.index_key().for_blocks(), self.index)?;
+        let (notes, stored) =
+            Blob::new(sealed, MAX_INLINE_NOTES, &self.keys.index_key().for_blocks(), &self.index.runs())?;
         manifest.extend(stored);
         let (name, analyser, time) =
             (self.index.name.to_string(), self.options.analyser.id(), SystemTime::now().into());
@@ -218,6 +222,6 @@ impl<'a> Draft<'a> {
             .previous
             .as_ref()
             .map_or(Lineage::FIRST, |head| if self.amends { head.root.lineage() } else { head.root.next() });
-        catalog.sign(&self.keys, lineage, manifest, rand::random(), self.index)
+        catalog.sign(&self.keys, lineage, manifest, rand::random(), &self.index.runs())
     }
 }

@@ -8,14 +8,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::Ledger;
-use super::{Home, Name, across_editions};
+use super::{Home, Name, RunFolder, across_editions};
 use crate::block::BlockSource;
 use crate::error::{Error, Result};
-use crate::index::{RunStore, Snapshot};
+use crate::index::Snapshot;
 use crate::root::{PublisherKeys, Root, RootHash};
-use crate::splitfile::{Listing, Recovering};
 use crate::store::files::{self, Lock};
-use crate::store::{PackWriter, Packs};
 
 /// How many published roots are remembered. The network's newest is nearly always the last.
 const SENT_ROOTS: usize = 256;
@@ -33,8 +31,8 @@ pub(super) struct Head {
 pub(crate) struct Sent {
     /// The newest first.
     pub roots: Vec<RootHash>,
-    /// That of the newest that was placed in full.
-    pub manifest: Vec<Listing>,
+    /// The newest that was placed in full.
+    pub placed: Option<Root>,
 }
 
 /// An index that this home builds and may publish.
@@ -84,27 +82,17 @@ impl LocalIndex {
     pub(crate) fn edition(&self) -> Result<(Root, Arc<dyn BlockSource>)> {
         across_editions(|| {
             let root = self.newest_root()?;
-            let blocks = self.blocks(root.manifest())?;
+            let blocks = self.runs().blocks(root.manifest())?;
             Ok((root, blocks))
         })
     }
 
-    /// The check blocks mend a damaged disk as they would a damaged network.
-    pub(super) fn blocks(&self, manifest: &[Listing]) -> Result<Arc<dyn BlockSource>> {
-        let packs = Packs::open(manifest.iter().map(|listing| self.pack_path(listing)))?;
-        Ok(Arc::new(Recovering::new(Arc::new(packs), manifest)))
-    }
-
-    pub(super) fn runs_folder(&self) -> PathBuf {
-        self.folder.join("runs")
-    }
-
-    fn pack_path(&self, listing: &Listing) -> PathBuf {
-        self.runs_folder().join(format!("{}.pack", listing.id()))
+    pub(crate) fn runs(&self) -> RunFolder {
+        RunFolder(self.folder.join("runs"))
     }
 
     fn ledger_path(&self, name: u64) -> PathBuf {
-        self.runs_folder().join(format!("{name:016x}.ledger"))
+        self.runs().0.join(format!("{name:016x}.ledger"))
     }
 
     pub(super) fn ledger(&self, head: &Head) -> Result<Ledger> {
@@ -136,13 +124,13 @@ impl LocalIndex {
             head.root
                 .manifest()
                 .iter()
-                .map(|listing| self.pack_path(listing))
+                .map(|listing| self.runs().pack_path(listing))
                 .chain([self.ledger_path(head.ledger)])
                 .collect()
         };
         let needed: Vec<_> = self.head()?.map(needed).unwrap_or_default();
         let garbage: Vec<_> =
-            files::entries(&self.runs_folder())?.into_iter().filter(|path| !needed.contains(path)).collect();
+            files::entries(&self.runs().0)?.into_iter().filter(|path| !needed.contains(path)).collect();
         if !garbage.is_empty() {
             // If the head was renamed and not yet synced, a crash could bring back the one that needs these.
             files::sync_folder(&self.folder)?;
@@ -171,18 +159,6 @@ impl LocalIndex {
 
     /// Notes that the network has all of an edition that was offered.
     pub(crate) fn note_placed(&self, root: &Root) -> Result<()> {
-        files::save(&self.folder.join("sent"), &Sent { manifest: root.manifest().to_vec(), ..self.sent()? })
-    }
-}
-
-impl RunStore for LocalIndex {
-    type Sink = PackWriter;
-
-    fn start_run(&self) -> Result<PackWriter> {
-        PackWriter::new(&self.runs_folder())
-    }
-
-    fn keep_run(&self, listing: &Listing, pack: PackWriter) -> Result<()> {
-        pack.commit(&self.pack_path(listing))
+        files::save(&self.folder.join("sent"), &Sent { placed: Some(root.clone()), ..self.sent()? })
     }
 }

@@ -9,6 +9,7 @@ mod local;
 mod network;
 mod recovery;
 mod removal;
+mod runs;
 mod subscription;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,8 @@ pub use intake::{Change, Observer};
 pub use local::LocalIndex;
 pub(crate) use network::Network;
 pub use removal::Selection;
-pub(crate) use subscription::{Held, Subscription};
+pub(crate) use runs::RunFolder;
+pub(crate) use subscription::{Held, State, Subscription};
 pub use update::{Update, UpdateReport};
 
 use crate::error::{AtPath, Error, Result};
@@ -135,6 +137,10 @@ impl Home {
 
     pub(crate) fn store_folder(&self) -> PathBuf {
         self.node_folder().join("store")
+    }
+
+    pub(crate) fn indexer_folder(&self) -> PathBuf {
+        self.node_folder().join("indexer")
     }
 
     /// Only its holder may use the donated store.

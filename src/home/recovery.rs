@@ -10,10 +10,9 @@ use super::local::Head;
 use super::{Home, LocalIndex};
 use crate::block::BlockSource;
 use crate::codec::ticket::{self, Purpose};
-use crate::error::{AtPath, Error, Result, ensure};
-use crate::index::{Catalog, RunReader, RunStore};
+use crate::error::{AtPath, Error, Result};
+use crate::index::{Catalog, RunReader};
 use crate::root::{Root, Seed};
-use crate::splitfile::copy_run;
 use crate::store::files;
 
 /// The armour of a private key, by which the spider knows to leave the file out of any index.
@@ -58,6 +57,7 @@ impl LocalIndex {
     pub(crate) async fn adopt(
         &self,
         root: Root,
+        is_published: bool,
         source: &dyn BlockSource,
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<()> {
@@ -66,18 +66,8 @@ impl LocalIndex {
         if own.as_ref().is_some_and(|own| own.root.follows(&root, &self.sent().unwrap_or_default().roots)) {
             return Ok(());
         }
-        let (total, mut done) = (root.manifest().iter().map(|listing| listing.data_bytes()).sum(), 0);
-        for listing in root.manifest() {
-            if self.blocks(std::slice::from_ref(listing)).is_err() {
-                let (copied, pack) =
-                    copy_run(listing, source, self.start_run()?, &|bytes| progress(done + bytes, total)).await?;
-                ensure(copied == *listing, "a run's check blocks are not those of its data")?;
-                self.keep_run(listing, pack)?;
-            }
-            done += listing.data_bytes();
-        }
-
-        let blocks = self.blocks(root.manifest())?;
+        self.runs().copy(root.manifest(), source, progress).await?;
+        let blocks = self.runs().blocks(root.manifest())?;
         let catalog = Catalog::read(&root, &keys.index_key(), &*blocks).await?;
         let (notes, mut entries) = (catalog.notes.read(&keys.index_key().for_blocks(), &*blocks).await?, Vec::new());
         for run in catalog.runs {
@@ -95,8 +85,10 @@ impl LocalIndex {
         }
         let head = Head { root, ledger: rand::random() };
         self.save_ledger(head.ledger, &ledger)?;
-        self.note_offered(&head.root)?;
-        self.note_placed(&head.root)?;
+        if is_published {
+            self.note_offered(&head.root)?;
+            self.note_placed(&head.root)?;
+        }
         self.save_head(&head)?;
         self.collect_garbage()
     }

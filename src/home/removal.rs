@@ -107,7 +107,7 @@ impl LocalIndex {
     pub(crate) fn edition_to_send(&self) -> Result<(Root, Arc<dyn BlockSource>)> {
         let (sent, (root, blocks)) = (self.sent()?, self.edition()?);
         let runs = block_on(Catalog::read(&root, &self.keys()?.index_key(), &*blocks))?.runs;
-        let rewrite = Rewrite::DeletedOutside(sent.manifest);
+        let rewrite = Rewrite::DeletedOutside(sent.placed.map(|root| root.manifest().to_vec()).unwrap_or_default());
         if !runs.iter().zip(root.manifest()).any(|(run, listing)| rewrite.covers(run, listing)) {
             return Ok((root, blocks));
         }

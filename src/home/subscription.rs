@@ -1,10 +1,14 @@
-//! The files of a subscription: its link, the edition that is held, that edition's top layers, and the members.
+//! The files of someone else's index: its link, the edition that is held, and the members.
+//!
+//! A plain subscription holds that edition's top layers, and a mirror holds all its runs.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::runs::RunFolder;
 use super::{Name, across_editions};
 use crate::block::{BlockSink, BlockSource, MemoryBlocks};
 use crate::error::{Error, Result};
@@ -14,10 +18,28 @@ use crate::root::{Link, PublicKey, Root};
 use crate::store::files::{self, Lock};
 use crate::store::{PackWriter, Packs};
 
+/// How often a copy looks whether the one before it has finished.
+const COPY_POLL_INTERVAL: Duration = Duration::from_millis(50);
+
 #[derive(Clone)]
 pub(crate) struct Subscription {
     pub name: Name,
     pub(super) folder: PathBuf,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub link: Link,
+    pub root: Root,
+    pub mirror: Option<Mirror>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Mirror {
+    /// An imported edition may never have been published, and is then not served.
+    pub is_published: bool,
+    /// It goes on as a subscription when it is no longer a mirror.
+    pub is_subscribed: bool,
 }
 
 /// An edition and the blocks of it that are at hand.
@@ -26,6 +48,8 @@ pub(crate) struct Held {
     pub link: Link,
     pub root: Root,
     pub blocks: Arc<dyn BlockSource>,
+    /// All its blocks are.
+    pub is_whole: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,61 +64,121 @@ impl Subscription {
         self.folder.join("edition")
     }
 
-    fn pack_path(&self, root: &Root) -> PathBuf {
+    fn layers_path(&self, root: &Root) -> PathBuf {
         self.folder.join("layers").join(format!("{}.pack", root.edition()))
+    }
+
+    pub fn runs(&self) -> RunFolder {
+        RunFolder(self.folder.join("runs"))
     }
 
     pub fn exists(&self) -> bool {
         self.state_path().exists()
     }
 
+    pub fn is_mirror(&self) -> bool {
+        self.state().is_ok_and(|state| state.mirror.is_some())
+    }
+
     fn not_found(&self) -> Error {
         Error::NoSuchName { what: "subscription", name: self.name.to_string() }
     }
 
-    pub fn state(&self) -> Result<(Link, Root)> {
+    pub fn state(&self) -> Result<State> {
         files::load(&self.state_path())?.ok_or_else(|| self.not_found())
     }
 
     pub fn held(&self) -> Result<Held> {
         across_editions(|| {
-            let (link, root) = self.state()?;
-            Ok(Held { blocks: Arc::new(Packs::open([self.pack_path(&root)])?), link, root })
+            let State { link, root, mirror } = self.state()?;
+            let blocks = match mirror {
+                Some(_) => self.runs().blocks(root.manifest())?,
+                None => Arc::new(Packs::open([self.layers_path(&root)])?),
+            };
+            Ok(Held { link, root, blocks, is_whole: mirror.is_some() })
         })
     }
 
-    /// Starts the subscription, or gives it a new link.
+    fn lock(&self) -> Result<Lock> {
+        Lock::wait(&self.folder.join("lock"))
+    }
+
+    /// Keeps out others who would add or remove runs.
+    pub async fn lock_runs(&self) -> Result<Lock> {
+        loop {
+            match Lock::try_take(&self.folder.join("runs.lock"))? {
+                Some(lock) => return Ok(lock),
+                None => tokio::time::sleep(COPY_POLL_INTERVAL).await,
+            }
+        }
+    }
+
+    /// Starts a plain subscription, or gives one a new link. A mirror stays one, and goes on as a subscription later.
     pub fn hold(&self, link: &Link, root: &Root, layers: &MemoryBlocks) -> Result<()> {
-        let _lock = Lock::wait(&self.folder.join("lock"))?;
+        let (_lock, link) = (self.lock()?, link.clone());
         match self.state() {
-            Ok((_, held)) if held.edition() > root.edition() => files::save(&self.state_path(), &(link, held)),
-            _ => self.save(link, root, layers),
+            Ok(held) if held.mirror.is_some() || held.root.edition() > root.edition() => {
+                let mirror = held.mirror.map(|mirror| Mirror { is_subscribed: true, ..mirror });
+                files::save(&self.state_path(), &State { link, mirror, ..held })
+            }
+            _ => self.save_layers(link, root, layers),
         }
     }
 
     /// Whether it is still a subscription to this index. Another command may have ended or replaced it.
     pub fn is_to(&self, publisher: PublicKey) -> bool {
-        self.state().is_ok_and(|(link, _)| link.publisher == publisher)
+        self.state().is_ok_and(|state| state.link.publisher == publisher)
     }
 
-    /// Switches to a newer edition at once, and never back to an older one.
+    /// Switches a plain subscription to a newer edition at once, and never back to an older one.
     pub fn advance(&self, root: &Root, layers: &MemoryBlocks) -> Result<()> {
-        let _lock = self.exists().then(|| Lock::wait(&self.folder.join("lock"))).transpose()?;
+        let _lock = self.exists().then(|| self.lock()).transpose()?;
         match self.state() {
-            Ok((link, held)) if link.publisher == root.publisher() && held.edition() < root.edition() => {
-                self.save(&link, root, layers)
+            Ok(State { link, root: held, mirror: None })
+                if link.publisher == root.publisher() && held.edition() < root.edition() =>
+            {
+                self.save_layers(link, root, layers)
             }
             _ => Ok(()),
         }
     }
 
-    fn save(&self, link: &Link, root: &Root, layers: &MemoryBlocks) -> Result<()> {
-        let (path, folder) = (self.pack_path(root), self.folder.join("layers"));
+    fn save_layers(&self, link: Link, root: &Root, layers: &MemoryBlocks) -> Result<()> {
+        let (path, folder) = (self.layers_path(root), self.folder.join("layers"));
         let mut pack = PackWriter::new(&folder)?;
         layers.0.values().try_for_each(|block| pack.put(block.clone()))?;
         pack.commit(&path)?;
-        files::save(&self.state_path(), &(link, root))?;
-        files::entries(&folder)?.iter().filter(|other| **other != path).try_for_each(|other| files::remove(other))
+        files::save(&self.state_path(), &State { link, root: root.clone(), mirror: None })?;
+        files::remove_others(&folder, &[path])
+    }
+
+    /// Makes it a mirror of an edition whose runs have been copied, unless it mirrors a newer one. Without a link it
+    /// keeps the one that it has. Needs [the lock on the runs](Self::lock_runs).
+    pub fn hold_whole(&self, link: Option<&Link>, root: &Root, is_published: bool) -> Result<()> {
+        let (_lock, before) = (self.lock()?, self.state().ok());
+        let link = link.or(before.as_ref().map(|before| &before.link)).ok_or_else(|| self.not_found())?.clone();
+        let is_subscribed =
+            before.as_ref().is_some_and(|before| before.mirror.is_none_or(|mirror| mirror.is_subscribed));
+        let is_ahead = |before: &State| {
+            before
+                .mirror
+                .is_some_and(|mirror| (before.root.edition(), mirror.is_published) > (root.edition(), is_published))
+        };
+        let state = match before.filter(is_ahead) {
+            Some(before) => State { link, ..before },
+            None => State { link, root: root.clone(), mirror: Some(Mirror { is_published, is_subscribed }) },
+        };
+        files::save(&self.state_path(), &state)?;
+        let packs: Vec<_> = state.root.manifest().iter().map(|listing| self.runs().pack_path(listing)).collect();
+        files::remove_others(&self.runs().0, &packs)?;
+        files::remove(&self.folder.join("layers"))
+    }
+
+    /// Makes a mirror a plain subscription again. Needs [the lock on the runs](Self::lock_runs).
+    pub fn keep_only(&self, Held { link, root, .. }: Held, layers: &MemoryBlocks) -> Result<()> {
+        let _lock = self.lock()?;
+        self.save_layers(link, &root, layers)?;
+        files::remove(&self.runs().0)
     }
 
     /// The members, and when a node last listed them.
@@ -107,8 +191,13 @@ impl Subscription {
         files::save_hint(&self.folder.join("members"), &Members { listed, members: roster.members() });
     }
 
+    /// Whether a copy was begun under this name, and never finished.
+    pub fn is_unfinished(&self) -> bool {
+        !self.exists() && self.runs().0.exists()
+    }
+
     pub fn remove(&self) -> Result<()> {
-        if !self.exists() {
+        if !self.exists() && !self.is_unfinished() {
             return Err(self.not_found());
         }
         files::remove(&self.state_path())?;

@@ -67,10 +67,7 @@ fn a_crash_at_any_write_leaves_the_old_edition_or_the_new_and_the_next_run_finis
             outcomes.insert((crashed, found == new));
             index.update(&update, &()).unwrap();
             assert_eq!(contents(&index), new);
-            assert_eq!(
-                files::entries(&index.runs_folder()).unwrap().len(),
-                index.edition().unwrap().0.manifest().len() + 1
-            );
+            assert_eq!(files::entries(&index.runs().0).unwrap().len(), index.edition().unwrap().0.manifest().len() + 1);
             if !crashed && losses == u32::MAX {
                 break;
             }
@@ -152,7 +149,7 @@ fn an_index_of_a_newer_format_is_left_alone() {
     let mut newer = b"spinney\0\x02 whatever comes next".to_vec();
     newer.extend(xxhash_rust::xxh3::xxh3_64(&newer).to_le_bytes());
     fs::write(index.folder.join("root"), &newer).unwrap();
-    let before = files::entries(&index.runs_folder()).unwrap();
+    let before = files::entries(&index.runs().0).unwrap();
     for error in [
         index.update(&update, &()).err(),
         index.remove(&Selection::default(), true).err(),
@@ -161,7 +158,7 @@ fn an_index_of_a_newer_format_is_left_alone() {
         assert!(error.unwrap().to_string().ends_with("upgrade spinney"));
     }
     assert_eq!(
-        (files::entries(&index.runs_folder()).unwrap(), fs::read(index.folder.join("root")).unwrap()),
+        (files::entries(&index.runs().0).unwrap(), fs::read(index.folder.join("root")).unwrap()),
         (before, newer)
     );
 }

@@ -11,7 +11,7 @@ use spinney_spider::Document;
 
 use super::{Card, CardPredicate, Catalog, Run, Timestamp};
 use crate::block::{BLOCK_BYTES, BlockId, BlockSource, SealingKey};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::log::{Direction, Filter, LogReader, Offset, StretchReader};
 use crate::root::{Access, Edition, Root};
 use crate::text::{Analyser, printable_line, printable_url};
@@ -103,11 +103,7 @@ pub struct Snapshot {
 impl Snapshot {
     /// Opens the edition that `root` signs.
     pub async fn open(root: Root, access: &Access, source: Arc<dyn BlockSource>) -> Result<Self> {
-        let key = access.index_key().ok_or(Error::LinkTooWeak {
-            held: "verify",
-            needed: "read or search",
-            action: "search",
-        })?;
+        let key = access.index_key_to_search()?;
         let Catalog { name, analyser, time, runs, retired, next_offset, .. } =
             Catalog::read(&root, &key, &*source).await?;
         let index_key = key.for_blocks();

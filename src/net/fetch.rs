@@ -1,10 +1,12 @@
 //! Reads slices from the nodes that hold them: batched by node, hedged when one is late, and always verified.
 //!
-//! A slice is first asked of the closest node alone. If that is known to be down, lacks it, lies or is late, the whole
-//! neighbourhood is asked at once. Only holders answer with bytes, so that costs one round and little else.
+//! A slice is first asked of one node: a quick provider of the whole edition, or else the closest. If that is known to be
+//! down, lacks it, lies or is late, the whole neighbourhood is asked at once, and providers with it. Only holders answer
+//! with bytes, so that costs one round and little else.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -17,15 +19,28 @@ use tokio::sync::OnceCell;
 use super::peers::{Answer, Peers};
 use super::placement::NEIGHBOURHOOD;
 use super::roots::list_members;
-use super::roster::{Health, Member};
+use super::roster::{Health, Member, Roster};
+use super::transport::NodeId;
 use super::wire::{MAX_ITEMS, MAX_SLICE_BYTES, Request, Response};
 use crate::address::Address;
 use crate::block::{BlockSource, Fallback, Slice};
 use crate::root::{MAX_ADDRESSES, PublicKey, Root};
-use crate::splitfile::Recovering;
+use crate::splitfile::{Listing, Recovering, RunId};
 
 /// An answer of this size may be late only because the link is slow.
 const SLOW_LINK_BYTES: usize = 32 << 10;
+
+/// Providers that are asked beside the neighbourhood. Each of them sends every slice.
+const HEDGED_PROVIDERS: usize = 2;
+/// A provider may take twice as long as the usual member, and this much more, and still be preferred. A guess.
+const PROVIDER_SLACK: Duration = Duration::from_millis(20);
+
+/// One provider's run as a source of blocks.
+pub(crate) fn provider_source(peers: &Peers, id: NodeId, address: Address, run: RunId) -> impl BlockSource + use<> {
+    let roster = Roster::new(vec![Member::untried(id, address, false)]);
+    roster.provides(id, vec![run]);
+    Holders { peers: Peers { roster, ..peers.clone() }, runs: vec![run], waits_for_all: true }
+}
 
 /// The network as a source of blocks, with recovery. `held` is tried first for the manifest and for siblings.
 ///
@@ -37,8 +52,9 @@ pub(crate) fn network_source(
     addresses: &[Address],
     held: &Arc<dyn BlockSource>,
 ) -> Arc<dyn BlockSource> {
+    let runs: Vec<_> = root.manifest().iter().map(Listing::id).collect();
     let recovering = |waits_for_all| -> Arc<dyn BlockSource> {
-        let holders = Arc::new(Holders { peers: peers.clone(), waits_for_all });
+        let holders = Arc::new(Holders { peers: peers.clone(), runs: runs.clone(), waits_for_all });
         Arc::new(Recovering::new(Arc::new(Fallback(vec![held.clone(), holders])), root.manifest()))
     };
     let (publisher, addresses) = (root.publisher(), addresses.to_vec());
@@ -47,7 +63,7 @@ pub(crate) fn network_source(
     Arc::new(Fallback(vec![recovering(false), recovering(true), Arc::new(relisting)]))
 }
 
-/// Reads again if asking for the members turns up any that were not known.
+/// Reads again if asking for the members turns up any that were not known, or not known to provide.
 struct Relisting {
     source: Arc<dyn BlockSource>,
     peers: Peers,
@@ -67,9 +83,10 @@ impl Relisting {
             alive.chain(self.addresses.iter().filter(|address| !has_failed(address))).cloned().collect();
         list_members(&self.peers, self.publisher, &Vec::from_iter(addresses)).await;
         let is_known = |member: &Member| {
-            before
-                .iter()
-                .any(|known| (known.id, &known.address, known.stores) == (member.id, &member.address, member.stores))
+            before.iter().any(|known| {
+                (known.id, &known.address, known.stores, &known.runs)
+                    == (member.id, &member.address, member.stores, &member.runs)
+            })
         };
         !self.peers.roster.members().iter().all(is_known)
     }
@@ -88,17 +105,37 @@ impl BlockSource for Relisting {
 
 struct Holders {
     peers: Peers,
+    /// Those of the edition.
+    runs: Vec<RunId>,
     /// Whether to ask and wait for silent and lying nodes too.
     waits_for_all: bool,
+}
+
+impl Holders {
+    fn runs_lacked_by(&self, member: &Member) -> usize {
+        self.runs.iter().filter(|run| !member.runs.contains(run)).count()
+    }
+
+    fn is_preferable(&self, provider: &Member) -> bool {
+        let is_quick = provider.rtt.is_some_and(|rtt| rtt <= 2 * self.peers.roster.usual_rtt() + PROVIDER_SLACK);
+        is_quick && provider.is_trusted() && provider.demotion == 0 && self.runs_lacked_by(provider) == 0
+    }
 }
 
 #[async_trait]
 impl BlockSource for Holders {
     async fn read(&self, slices: &[Slice]) -> Vec<Option<Bytes>> {
-        let members = self.peers.roster.members().into_iter().filter(|member| member.stores).collect();
+        let mut members = self.peers.roster.members();
+        members.retain(|member| member.stores || self.runs_lacked_by(member) < self.runs.len());
+        let mut providers: Vec<_> =
+            (0..members.len()).filter(|&place| self.runs_lacked_by(&members[place]) < self.runs.len()).collect();
+        providers.sort_by_key(|&place| (self.runs_lacked_by(&members[place]), members[place].preference()));
+        let preferred = providers.iter().copied().find(|&place| self.is_preferable(&members[place]));
         let mut read = Read {
             holders: self,
             members,
+            providers,
+            preferred,
             slices,
             answers: vec![None; slices.len()],
             asked: vec![Vec::new(); slices.len()],
@@ -130,6 +167,10 @@ enum Event {
 struct Read<'a> {
     holders: &'a Holders,
     members: Vec<Member>,
+    /// The places of the members that provide any of the runs, the best first.
+    providers: Vec<usize>,
+    /// The provider that is asked first, and alone.
+    preferred: Option<usize>,
     slices: &'a [Slice],
     answers: Vec<Option<Bytes>>,
     /// For each slice, the members that it has been asked of.
@@ -171,15 +212,19 @@ impl Read<'_> {
         if self.holders.waits_for_all { !member.has_just_failed() } else { member.is_trusted() }
     }
 
-    /// Who to ask for a slice next: the closest node, or else all the rest of the neighbourhood.
+    /// Who to ask for a slice next: one node, or else all the rest of the neighbourhood.
     fn next_members(&self, place: usize) -> Vec<usize> {
         let distance = |&member: &usize| self.members[member].id.distance(&self.slices[place].block().0);
-        let closest = (0..self.members.len()).min_by_key(distance).filter(|&member| self.members[member].is_trusted());
-        if let Some(closest) = closest.filter(|_| self.asked[place].is_empty() && !self.holders.waits_for_all) {
-            return vec![closest];
+        let storing = (0..self.members.len()).filter(|&member| self.members[member].stores);
+        let closest = || storing.clone().min_by_key(distance).filter(|&member| self.members[member].is_trusted());
+        if self.asked[place].is_empty()
+            && !self.holders.waits_for_all
+            && let Some(first) = self.preferred.or_else(closest)
+        {
+            return vec![first];
         }
-        let mut near: Vec<_> =
-            (0..self.members.len()).filter(|&member| self.is_worth_asking(&self.members[member])).collect();
+        let is_worth_asking = |&member: &usize| self.is_worth_asking(&self.members[member]);
+        let mut near: Vec<_> = storing.filter(is_worth_asking).collect();
         near.sort_by_key(distance);
         // Members that have answered get places of their own, so that no list of invented ones can crowd them out.
         let mut taken = [0; 2];
@@ -188,6 +233,9 @@ impl Read<'_> {
             *taken += 1;
             *taken <= NEIGHBOURHOOD
         });
+        let hedged = if self.holders.waits_for_all { NEIGHBOURHOOD } else { HEDGED_PROVIDERS };
+        let providers = self.providers.iter().copied().filter(is_worth_asking).take(hedged);
+        near.extend(providers.filter(|provider| !near.contains(provider)).collect::<Vec<_>>());
         near.retain(|member| !self.asked[place].contains(member));
         near
     }
@@ -254,6 +302,9 @@ impl Read<'_> {
             }
         }
         let (roster, member) = (&self.holders.peers.roster, &mut self.members[batch.member]);
+        if self.preferred == Some(batch.member) && batch.places.iter().any(|&place| self.answers[place].is_none()) {
+            roster.lacked(member.id);
+        }
         if wrong {
             roster.lied(member.id);
         } else if right {

@@ -33,7 +33,7 @@ const PURPOSE: Purpose = Purpose {
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Secret([u8; 32]);
 
-pub(super) type Proof = [u8; 32];
+pub(crate) type Proof = [u8; 32];
 
 impl Secret {
     pub fn random() -> Self {
@@ -49,7 +49,7 @@ impl Secret {
     }
 
     /// Compares in constant time.
-    pub(super) fn admits(&self, id: NodeId, proof: &Proof) -> bool {
+    pub(crate) fn admits(&self, id: NodeId, proof: &Proof) -> bool {
         self.hash(id) == *proof
     }
 }
@@ -99,7 +99,7 @@ pub(crate) struct Greeter {
 }
 
 impl Greeter {
-    pub(super) fn proof(&self) -> Proof {
+    pub(crate) fn proof(&self) -> Proof {
         self.secret.proof_for(self.peers.transport.local_id())
     }
 

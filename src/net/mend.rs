@@ -16,6 +16,7 @@ use super::wire::{MAX_ITEMS, Request, Response};
 use crate::block::{Block, BlockId, BlockSource, MemoryBlocks, Slice};
 use crate::error::Result;
 use crate::splitfile::Group;
+use crate::store::Shelf;
 
 /// A block's two copies are nearly always on this many closest nodes, so only the rest are looked for further out.
 const FIRST_LOOK: usize = 4;
@@ -102,6 +103,8 @@ pub(super) struct GroupSource<'a> {
     members: HashMap<NodeId, &'a Member>,
     fetched: Vec<OnceCell<Option<Block>>>,
     regenerated: OnceCell<MemoryBlocks>,
+    /// What this node provides, which costs no request and is there even if the group is lost.
+    pub shelf: Option<&'a Shelf>,
 }
 
 impl<'a> GroupSource<'a> {
@@ -114,6 +117,7 @@ impl<'a> GroupSource<'a> {
             members,
             fetched: health.holders.iter().map(|_| OnceCell::new()).collect(),
             regenerated: OnceCell::new(),
+            shelf: None,
         }
     }
 
@@ -157,6 +161,9 @@ impl<'a> GroupSource<'a> {
     }
 
     async fn block(&self, id: BlockId) -> Option<Block> {
+        if let Some((block, _)) = self.shelf.and_then(|shelf| shelf.block(id)) {
+            return Some(block);
+        }
         match self.fetch(self.health.group.ids().iter().position(|own| *own == id)?).await {
             Some(block) => Some(block),
             None => self.regenerated.get_or_init(|| self.regenerate()).await.0.get(&id).cloned(),

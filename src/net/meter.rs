@@ -72,12 +72,12 @@ impl Meter {
     }
 
     /// The round of a request that needed every answer so far.
-    pub(super) fn next_round(&self) -> u32 {
+    pub(crate) fn next_round(&self) -> u32 {
         self.rounds() + 1
     }
 
     /// Notes that the task has waited for an answer of this round.
-    pub(super) fn reach(&self, round: u32) {
+    pub(crate) fn reach(&self, round: u32) {
         let mut totals = self.totals.lock();
         totals.rounds = totals.rounds.max(round);
     }

@@ -27,11 +27,19 @@ const STALE_WITHIN: Duration = Duration::from_secs(1);
 
 /// The secret half of a [`NodeId`].
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct NodeKey([u8; 32]);
+pub(crate) struct NodeKey(pub(super) [u8; 32]);
 
 impl NodeKey {
     pub fn random() -> Self {
         Self(rand::random())
+    }
+
+    pub fn id(&self) -> NodeId {
+        NodeId(self.keypair().public().to_bytes())
+    }
+
+    pub fn sign(&self, message: &[u8]) -> Vec<u8> {
+        self.keypair().sign(message)
     }
 
     pub(super) fn keypair(&self) -> ed25519::Keypair {
@@ -76,7 +84,7 @@ impl P2p {
 
     fn spawn(key: &NodeKey, driver: Driver, advertised: Option<Address>) -> Self {
         let (commands, receiver) = mpsc::unbounded_channel();
-        let (id, shared) = (NodeId(key.keypair().public().to_bytes()), driver.shared.clone());
+        let (id, shared) = (key.id(), driver.shared.clone());
         let task = AbortOnDropHandle::new(tokio::spawn(driver.run(commands.clone(), receiver)));
         Self { id, commands, shared, advertised, turns: Allowances::new(MAX_REQUESTS), task }
     }

@@ -71,6 +71,8 @@ pub struct Setup {
     pub address: Address,
     /// Whether others are told that address, or only its port.
     pub is_advertised: bool,
+    /// Whether others are told that it is an indexer.
+    pub indexes: bool,
     /// Its limits on traffic.
     pub rates: Rates,
     /// Its timing.
@@ -94,19 +96,19 @@ pub struct Participant {
 impl Participant {
     /// It does nothing until it is [run](Self::run).
     pub fn new(
-        Setup { transport, store, invitation, members, address, is_advertised, rates, policy, seed }: Setup,
+        Setup { transport, store, invitation, members, address, is_advertised, indexes, rates, policy, seed }: Setup,
     ) -> Result<Self> {
         let traffic = Arc::new(Traffic::new(rates));
         let accounted =
             |purpose| Arc::new(Accounted { transport: transport.clone(), traffic: traffic.clone(), purpose });
         let reach = if is_advertised { Reach::Advertised(address.clone()) } else { Reach::Port(address.port()) };
-        let listening = Some(Listening { reach, stores: store.usage()?.quota_bytes > 0 });
+        let listening = Some(Listening { reach, stores: store.usage()?.quota_bytes > 0, indexes });
         let peers =
             Peers { transport: accounted(Purpose::Members), roster: Roster::new(members), meter: Meter::default() };
         let server =
             Arc::new(Server::new(store, traffic.clone(), Greeter { peers, secret: invitation.secret, listening }));
         let steward = Steward::new(server.clone(), accounted(Purpose::Repair), address, policy, seed).into();
-        let (transport, seeds) = (accounted(Purpose::Own), Mutex::new(invitation.addresses));
+        let seeds = Mutex::new(invitation.addresses);
         Ok(Self { server, transport, seeds, steward, groups_at_risk: AtomicUsize::new(0), tick: policy.tick, seed })
     }
 
@@ -115,9 +117,9 @@ impl Participant {
         self.server.clone()
     }
 
-    /// The transport for this home's own searches and uploads, which count towards the node's rates.
-    pub(crate) fn own_transport(&self) -> Arc<dyn Transport> {
-        self.transport.clone()
+    /// A transport whose requests count towards the node's rates.
+    pub(crate) fn transport_for(&self, purpose: Purpose) -> Arc<dyn Transport> {
+        Arc::new(Accounted { transport: self.transport.clone(), traffic: self.server.traffic.clone(), purpose })
     }
 
     /// The other members that it knows.

@@ -41,7 +41,7 @@ impl Peers {
         let held_for = if matches!(request, Request::Watch { .. }) { WATCH_TIME } else { Duration::ZERO };
         let timeout = ANSWER_TIMEOUT
             + held_for
-            + BULK_TIMEOUT.mul_f64((message.len() + request.slice_bytes()) as f64 / MAX_SLICE_BYTES as f64);
+            + BULK_TIMEOUT.mul_f64((message.len() + request.answer_bytes()) as f64 / MAX_SLICE_BYTES as f64);
         let reply = tokio::time::timeout(timeout, self.transport.request(address, message.into())).await;
         let reply = reply.unwrap_or_else(|_| Err(NoAnswer("no answer".to_owned())));
         let (ended, bytes) = (self.meter.elapsed(), reply.as_ref().ok().map(|reply| reply.message.len()));
@@ -75,7 +75,7 @@ impl Peers {
     }
 
     /// How long to wait for a member before asking others, while `bytes` are on their way.
-    pub(super) fn patience(&self, member: Option<&Member>, bytes: usize) -> Duration {
+    pub(crate) fn patience(&self, member: Option<&Member>, bytes: usize) -> Duration {
         let rtt = member.and_then(|member| member.rtt).unwrap_or_else(|| self.roster.usual_rtt());
         let is_connected = member.is_some_and(Member::was_just_heard);
         MIN_PATIENCE.max(rtt * if is_connected { PATIENCE_RTTS / 2 } else { PATIENCE_RTTS })

@@ -20,6 +20,8 @@ use crate::root::{Edition, PublicKey, Root};
 const MIN_GRACE: Duration = Duration::from_millis(25);
 /// A search checks on this many members. On a network up to this size, one search finds all the dead.
 const MAX_PROBED: usize = 32;
+/// And on this many that store nothing, which is how mirrors are found without an indexer.
+const MAX_PROBED_MIRRORS: usize = 8;
 
 /// The newest valid root seen so far.
 struct Newest {
@@ -39,10 +41,11 @@ impl Newest {
     }
 
     fn consider(&mut self, peers: &Peers, dialled: &Address, answer: Answer) {
-        let Response::Root { root, members } = answer.response else { return };
+        let Response::Root { root, members, runs } = answer.response else { return };
         if let Some(members) = members {
             peers.roster.learn(answer.from, dialled, members, answer.took);
         }
+        peers.roster.provides(answer.from, runs);
         let is_new = |bytes: &_| self.root.as_ref().is_none_or(|held| held.bytes() != bytes);
         match root.filter(is_new).map(|bytes| Root::verify_from(self.publisher, bytes)) {
             Some(Ok(root)) if root.edition() > self.edition() => {
@@ -73,6 +76,7 @@ pub(crate) async fn newest_root(
     let mut asked = addresses.len();
     if newest.edition() < at_least.max(Edition(1)) && newest.problem.is_none() {
         let holders = peers.roster.holders_by_distance(&publisher.0).into_iter().take(NEIGHBOURHOOD);
+        let holders = holders.chain(peers.roster.possible_mirrors(MAX_PROBED_MIRRORS));
         let further: Vec<_> =
             holders.map(|member| member.address).filter(|address| !addresses.contains(address)).collect();
         ask_for_root(peers, &further, at_least, &mut newest, &mut failures).await;
@@ -86,8 +90,8 @@ pub(crate) async fn newest_root(
     }
 }
 
-/// Learns the members from whoever answers at these addresses.
-pub(super) async fn list_members(peers: &Peers, publisher: PublicKey, addresses: &[Address]) {
+/// Learns the members from whoever answers at these addresses, and what those who answer provide.
+pub(crate) async fn list_members(peers: &Peers, publisher: PublicKey, addresses: &[Address]) {
     ask_for_root(peers, addresses, Edition(0), &mut Newest::new(publisher), &mut Vec::new()).await;
 }
 
@@ -132,6 +136,8 @@ pub(crate) async fn watch_root(peers: &Peers, root: &Root) -> Option<Root> {
     let (request, mut newest) = (Request::Watch { publisher, held }, Newest::new(publisher));
     let members: Vec<_> =
         peers.roster.holders_by_distance(&publisher.0).into_iter().filter(Member::is_trusted).take(WATCHERS).collect();
+    let providers = peers.roster.providers().into_iter().filter(Member::is_trusted);
+    let members: Vec<_> = members.into_iter().chain(providers).take(WATCHERS).collect();
     let mut watches: FuturesUnordered<_> = members
         .iter()
         .map(|member| peers.ask_at(&member.address, &request, 1).map(move |answer| (member, answer)))
@@ -155,11 +161,15 @@ pub(crate) struct Probe {
     /// How many of the pending were thought alive.
     expected: usize,
     was_answered: bool,
+    /// How many of the pending store and were thought alive, until one has answered. A mirror hears of an edition
+    /// after they do.
+    awaited_holders: usize,
 }
 
 struct Probed {
     address: Address,
     was_expected: bool,
+    stores: bool,
     answer: Option<Answer>,
 }
 
@@ -178,13 +188,17 @@ impl Probe {
             members.sort_by_key(|member| (!member.is_trusted(), member.id.distance(&publisher.0)));
             members = known.into_iter().chain(members).take(MAX_PROBED).collect();
         }
+        let awaited_holders = members.iter().filter(|member| member.is_trusted()).count();
+        let others = peers.roster.providers().into_iter().filter(|provider| provider.stores).take(MAX_PROBED_MIRRORS);
+        let others: Vec<_> = others.filter(|other| members.iter().all(|member| member.id != other.id)).collect();
+        members.extend(others.into_iter().chain(peers.roster.possible_mirrors(MAX_PROBED_MIRRORS)));
         let expected = members.iter().filter(|member| member.is_trusted()).count();
         let ask_member = |member: Member| {
             let answer = peers.ask_detached(member.clone(), Request::Root { publisher, held, with_members }, round);
             let (peers, patience) = (peers.clone(), peers.patience(Some(&member), 0));
             timeout(patience, answer).map(move |answer| {
                 let answer = answer.inspect_err(|_| peers.roster.was_late(member.id)).ok().flatten();
-                Probed { was_expected: member.is_trusted(), address: member.address, answer }
+                Probed { was_expected: member.is_trusted(), stores: member.stores, address: member.address, answer }
             })
         };
         let ask_stranger = |address: Address| {
@@ -192,7 +206,7 @@ impl Probe {
             let task = tokio::spawn(async move {
                 let request = Request::Root { publisher, held, with_members: true };
                 let answer = timeout(peers.patience(None, 0), peers.ask_at(&address, &request, round)).await.ok()?.ok();
-                Some(Probed { address, was_expected: false, answer })
+                Some(Probed { address, was_expected: false, stores: false, answer })
             });
             task.map(|probed| probed.ok().flatten())
         };
@@ -206,12 +220,17 @@ impl Probe {
             pending,
             expected,
             was_answered: false,
+            awaited_holders,
         }
     }
 
     fn absorb(&mut self, probed: Option<Probed>) {
-        let Some(Probed { address, was_expected, answer }) = probed else { return };
+        let Some(Probed { address, was_expected, stores, answer }) = probed else { return };
         self.expected -= usize::from(was_expected);
+        if stores {
+            self.awaited_holders =
+                if answer.is_some() { 0 } else { self.awaited_holders.saturating_sub(was_expected.into()) };
+        }
         if let Some(answer) = answer {
             self.was_answered = true;
             self.newest.consider(&self.peers, &address, answer);
@@ -220,7 +239,7 @@ impl Probe {
 
     /// Waits for the first answer, takes in any others that have come, and gives a newer root if there is one.
     pub async fn newer_root(&mut self) -> Result<Option<Root>> {
-        while !self.was_answered
+        while (!self.was_answered || self.awaited_holders > 0)
             && let Some(outcome) = self.pending.next().await
         {
             self.absorb(outcome);

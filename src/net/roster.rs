@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::transport::NodeId;
 use super::wire::{Contact, Directory, MAX_CONTACTS, Reach};
 use crate::address::Address;
+use crate::splitfile::RunId;
 
 /// A full table is about 300 KB. With every member at hand, finding a block's holders takes no round.
 const MAX_MEMBERS: usize = 4096;
@@ -18,6 +19,11 @@ const MAX_MEMBERS: usize = 4096;
 const DEFAULT_RTT: Duration = Duration::from_millis(300);
 /// For this long, an answer or a failure says what the next request will meet.
 const RECENT: Duration = Duration::from_secs(10);
+
+/// For how many of its answers a member that has let a reader down is passed over. A guess.
+const PENALTY: u8 = 100;
+/// As many as an edition may have.
+const MAX_PROVIDED_RUNS: usize = 32;
 
 /// How a member behaved when it was last asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +49,12 @@ pub struct Member {
     pub address: Address,
     /// Whether it donates space.
     pub stores: bool,
+    /// Whether it is an indexer.
+    pub indexes: bool,
+    /// The runs that it has told us it provides, of the index that we last asked it about.
+    pub(crate) runs: Vec<RunId>,
+    /// It lacked a block of those runs. After this many more answers it is asked first again.
+    pub(super) demotion: u8,
     /// How it last behaved.
     pub health: Health,
     /// How long its quicker answers take.
@@ -62,12 +74,15 @@ pub struct Member {
 }
 
 impl Member {
-    fn new(Contact { id, address, stores, alive }: Contact) -> Self {
+    fn new(Contact { id, address, stores, indexes, alive }: Contact) -> Self {
         let health = if alive { Health::Untried } else { Health::Silent };
         Self {
             id,
             address,
             stores,
+            indexes,
+            runs: Vec::new(),
+            demotion: 0,
             health,
             rtt: None,
             proven: false,
@@ -80,7 +95,7 @@ impl Member {
     }
 
     pub(super) fn untried(id: NodeId, address: Address, stores: bool) -> Self {
-        Self::new(Contact { id, address, stores, alive: true })
+        Self::new(Contact { id, address, stores, indexes: false, alive: true })
     }
 
     /// Silence from before this process started counts from that start.
@@ -91,6 +106,11 @@ impl Member {
     /// Whether it is worth waiting for.
     pub(crate) fn is_trusted(&self) -> bool {
         matches!(self.health, Health::Untried | Health::Alive)
+    }
+
+    /// Lower is better: one that behaves, to which a connection is open, and that is quick.
+    pub(super) fn preference(&self) -> impl Ord + use<> {
+        (!self.is_trusted(), self.demotion > 0, !self.was_just_heard(), self.rtt.unwrap_or(Duration::MAX))
     }
 
     pub(super) fn was_just_heard(&self) -> bool {
@@ -150,6 +170,29 @@ impl Roster {
         holders
     }
 
+    /// The members that provide any run, those that are worth waiting for and quick first.
+    pub fn providers(&self) -> Vec<Member> {
+        let mut providers: Vec<_> = self.0.lock().values().filter(|member| !member.runs.is_empty()).cloned().collect();
+        providers.sort_by_key(Member::preference);
+        providers
+    }
+
+    /// Up to `count` indexers, those that are worth waiting for first.
+    pub fn indexers(&self, count: usize) -> Vec<Member> {
+        let mut indexers: Vec<_> = self.0.lock().values().filter(|member| member.indexes).cloned().collect();
+        indexers.sort_by_key(|member| !member.is_trusted());
+        indexers.truncate(count);
+        indexers
+    }
+
+    /// Up to `count` of the members that store nothing, any of which may be a mirror.
+    pub(super) fn possible_mirrors(&self, count: usize) -> Vec<Member> {
+        let mut others: Vec<_> = self.0.lock().values().filter(|member| !member.stores).cloned().collect();
+        others.sort_by_key(|member| (member.runs.is_empty(), member.preference()));
+        others.truncate(count);
+        others
+    }
+
     /// The median of the known round-trip times.
     pub(super) fn usual_rtt(&self) -> Duration {
         let mut known: Vec<_> = self.0.lock().values().filter_map(|member| member.rtt).collect();
@@ -163,6 +206,7 @@ impl Roster {
             id: member.id,
             address: member.address.clone(),
             stores: member.stores,
+            indexes: member.indexes,
             alive: member.is_trusted(),
         };
         let mut contacts: Vec<_> = self.0.lock().values().filter(|member| member.proven).map(contact).collect();
@@ -184,20 +228,18 @@ impl Roster {
             Reach::Advertised(address) => address,
             Reach::Port(_) => dialled.clone(),
         };
-        self.hear_of(Contact { id: from, address: address.clone(), stores: directory.own.stores, alive: true });
+        let (stores, indexes) = (directory.own.stores, directory.own.indexes);
+        self.hear_of(Contact { id: from, address: address.clone(), stores, indexes, alive: true });
         self.update(from, |member| {
             // Of a node's several addresses, one that works for others too is the one to pass on.
             if !(address.is_loopback() && !member.address.is_loopback() && member.was_just_heard()) {
                 member.address = address;
             }
-            member.stores = directory.own.stores;
+            (member.stores, member.indexes) = (stores, indexes);
         });
         self.answered(from, rtt, false);
         for mut contact in directory.others.into_iter().take(MAX_CONTACTS) {
-            // A distant node's loopback is on its own host, and never on ours.
-            if contact.address.is_loopback() && !dialled.is_loopback() {
-                contact.address = dialled.with_port(contact.address.port());
-            }
+            contact.address = contact.address.told_from(dialled);
             self.hear_of(contact);
         }
     }
@@ -212,6 +254,8 @@ impl Roster {
             |known: &Member| known.health == Health::Silent && contact.alive && known.address != contact.address;
         if members.get(&contact.id).map_or(members.len() < MAX_MEMBERS, has_moved) {
             members.insert(contact.id, Member::new(contact));
+        } else if let Some(known) = members.get_mut(&contact.id).filter(|known| !known.proven) {
+            known.indexes = contact.indexes;
         }
     }
 
@@ -222,7 +266,7 @@ impl Roster {
     /// Another node answers at a member's address.
     pub(super) fn replace(&self, old: &Member, id: NodeId) {
         self.forget(old.id);
-        self.hear_of(Contact { id, address: old.address.clone(), stores: old.stores, alive: true });
+        self.hear_of(Contact { id, address: old.address.clone(), stores: old.stores, indexes: false, alive: true });
     }
 
     pub(super) fn forget(&self, id: NodeId) {
@@ -234,7 +278,7 @@ impl Roster {
             // A slow answer may have had a handshake or many bytes in it, so it counts for little.
             member.rtt = Some(member.rtt.map_or(took, |rtt| took.min((rtt * 7 + took) / 8)));
             (member.heard, member.failed, member.silent_since) = (Some(Instant::now()), None, None);
-            member.penalty = member.penalty.saturating_sub(1);
+            (member.penalty, member.demotion) = (member.penalty.saturating_sub(1), member.demotion.saturating_sub(1));
             if member.penalty == 0 || (with_slices && member.health == Health::Stalling) {
                 (member.health, member.penalty) = (Health::Alive, 0);
             }
@@ -253,8 +297,21 @@ impl Roster {
         self.update(id, |member| (member.health, member.penalty) = (Health::Lying, u8::MAX));
     }
 
+    /// Notes what a node says that it provides.
+    pub(super) fn provides(&self, id: NodeId, mut runs: Vec<RunId>) {
+        runs.truncate(MAX_PROVIDED_RUNS);
+        self.update(id, |member| {
+            if member.runs != runs {
+                (member.runs, member.demotion) = (runs, 0);
+            }
+        });
+    }
+
+    pub(super) fn lacked(&self, id: NodeId) {
+        self.update(id, |member| member.demotion = PENALTY);
+    }
+
     pub(super) fn stalled(&self, id: NodeId) {
-        const PENALTY: u8 = 100;
         self.update(id, |member| {
             if member.is_trusted() {
                 (member.health, member.penalty) = (Health::Stalling, PENALTY);

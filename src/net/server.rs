@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use super::allowance::Allowances;
 use super::membership::Greeter;
+use super::service::{Service, Topic};
 use super::traffic::{Purpose, Traffic};
 use super::transport::{Handler, NodeId};
 use super::wire::{Directory, Listening, Reach, Request, Response, WATCH_TIME};
@@ -23,7 +24,7 @@ use crate::block::{Block, BlockId, ProvenSlice, Slice};
 use crate::codec;
 use crate::error::{Error, Result};
 use crate::root::{Edition, PublicKey, Root};
-use crate::store::Store;
+use crate::store::{Shelf, Shelved, Store};
 
 /// Newcomers that are being greeted back at once. Further ones are found by a later greeting.
 const MAX_CALLBACKS: usize = 64;
@@ -53,7 +54,9 @@ static READERS: LazyLock<rayon::ThreadPool> = LazyLock::new(|| {
 
 pub(crate) struct Server {
     pub store: Arc<Store>,
+    pub shelf: Arc<Shelf>,
     pub traffic: Arc<Traffic>,
+    services: RwLock<Vec<(Topic, Weak<dyn Service>)>>,
     /// It changes when a node joins or leaves a network.
     greeter: RwLock<Greeter>,
     /// The Unix time at an instant of the runtime's clock, which in a simulation is virtual.
@@ -73,7 +76,9 @@ impl Server {
     pub fn new(store: Arc<Store>, traffic: Arc<Traffic>, greeter: Greeter) -> Self {
         Self {
             store,
+            shelf: Arc::default(),
             traffic,
+            services: RwLock::default(),
             greeter: RwLock::new(greeter),
             epoch: (SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default(), Instant::now()),
             callbacks: Semaphore::new(MAX_CALLBACKS),
@@ -95,8 +100,20 @@ impl Server {
         change(&mut self.greeter.write());
     }
 
+    /// Passes a topic's questions to a service, for as long as that lives.
+    pub fn offer(&self, topic: Topic, service: Weak<dyn Service>) {
+        self.services.write().push((topic, service));
+    }
+
+    /// Provides these editions from now on, and no others.
+    pub fn provide(&self, editions: BTreeMap<PublicKey, Arc<Shelved>>) {
+        let publishers: Vec<_> = editions.keys().copied().collect();
+        self.shelf.replace(editions);
+        publishers.into_iter().for_each(|publisher| _ = self.new_roots.send(publisher));
+    }
+
     /// In Unix seconds.
-    pub(super) fn now(&self) -> u64 {
+    pub fn now(&self) -> u64 {
         self.epoch.0.as_secs() + self.epoch.1.elapsed().as_secs()
     }
 
@@ -146,7 +163,9 @@ impl Server {
             .roster
             .member(from)
             .filter(|known| known.proven && (known.address == address || known.was_just_heard()));
-        if known.as_ref().is_some_and(|known| known.is_trusted() && known.stores == listening.stores) {
+        if known.as_ref().is_some_and(|known| {
+            known.is_trusted() && (known.stores, known.indexes) == (listening.stores, listening.indexes)
+        }) {
             return true;
         }
         let has_just_failed =
@@ -164,15 +183,24 @@ impl Server {
     }
 
     /// A new edition may lie on new members, so its root always comes with them.
-    fn root_response(&self, root: Option<Bytes>, asker: NodeId, with_members: bool) -> Response {
+    fn root_response(&self, publisher: PublicKey, root: Option<Bytes>, asker: NodeId, with_members: bool) -> Response {
         let members = (with_members || root.is_some()).then(|| directory(&self.greeter(), asker, true)).flatten();
-        Response::Root { members, root }
+        Response::Root { members, root, runs: self.shelf.runs_of(publisher) }
+    }
+
+    /// The newest root that is stored or provided, if it is newer than `held`.
+    async fn root(&self, publisher: PublicKey, held: Edition) -> Result<Option<Bytes>> {
+        let shelved = self.shelf.get(publisher).filter(|shelved| shelved.root.edition() > held);
+        // Of two roots of one edition the stored one is given, since a publisher looks here for forks.
+        let floor = shelved.as_ref().map_or(held, |shelved| Edition(shelved.root.edition().0 - 1));
+        let stored = self.read_store(move |store| store.root(publisher, floor)).await?;
+        Ok(stored.or_else(|| Some(shelved?.root.bytes().clone())))
     }
 
     async fn wait_for_root(&self, publisher: PublicKey, held: Edition) -> Result<Bytes> {
         let mut changes = self.new_roots.subscribe();
         loop {
-            if let Some(root) = self.read_store(move |store| store.root(publisher, held)).await? {
+            if let Some(root) = self.root(publisher, held).await? {
                 return Ok(root);
             }
             // A watcher that has missed some changes looks again too.
@@ -180,9 +208,23 @@ impl Server {
         }
     }
 
+    /// A block that is stored or provided, within the upload rate.
+    pub async fn give_block(&self, id: BlockId) -> Result<Option<Block>> {
+        let (_turn, shelf) = (self.bulk_answers.acquire().await, self.shelf.clone());
+        let block = self.read_store(move |store| block_in(&shelf, store, id)).await?.map(|(block, _)| block);
+        self.traffic.send(Purpose::Bulk, block.as_ref().map_or(0, |block| block.bytes().len())).await;
+        Ok(block)
+    }
+
+    async fn ask_service(&self, topic: Topic, seen_at: &Address, question: Bytes) -> Option<Bytes> {
+        let service = self.services.read().iter().find(|(own, _)| *own == topic)?.1.upgrade()?;
+        service.answer(seen_at, question).await.map(Bytes::from)
+    }
+
     async fn prove(&self, slices: Vec<Slice>, is_search: bool) -> Result<Vec<Option<ProvenSlice>>> {
-        let prove = |store: &Store, slice: &Slice| {
-            Ok(store.block(slice.block())?.map(|(block, owner)| (slice.prove(&block), block.id(), owner)))
+        let shelf = self.shelf.clone();
+        let prove = move |store: &Store, slice: &Slice| {
+            Ok(block_in(&shelf, store, slice.block())?.map(|(block, owner)| (slice.prove(&block), block.id(), owner)))
         };
         let proven: Vec<_> =
             self.read_store(move |store| slices.iter().map(|slice| prove(store, slice)).collect()).await?;
@@ -212,15 +254,17 @@ impl Server {
                 let differs = known.is_some_and(|known| known != greeter.peers.roster.digest(greeter.own_id()));
                 Ok(Response::Hello { proof: greeter.proof(), members: directory(&greeter, from, differs)?, listed })
             }
-            Request::Root { publisher, held, with_members } => self
-                .read_store(move |store| store.root(publisher, held))
-                .await
-                .map(|root| self.root_response(root, from, with_members)),
+            Request::Root { publisher, held, with_members } => {
+                self.root(publisher, held).await.map(|root| self.root_response(publisher, root, from, with_members))
+            }
             Request::Watch { publisher, held } => timeout(WATCH_TIME, self.wait_for_root(publisher, held))
                 .await
                 .ok()
                 .transpose()
-                .map(|root| self.root_response(root, from, false)),
+                .map(|root| self.root_response(publisher, root, from, false)),
+            Request::Service(topic, question) => {
+                Ok(Response::Service(self.ask_service(topic, seen_at, question).await))
+            }
             Request::Edition(publisher) => {
                 self.read_store(move |store| store.edition(publisher)).await.map(Response::Edition)
             }
@@ -244,6 +288,10 @@ impl Server {
             },
         })
     }
+}
+
+fn block_in(shelf: &Shelf, store: &Store, id: BlockId) -> Result<Option<(Block, PublicKey)>> {
+    shelf.block(id).map_or_else(|| store.block(id), |found| Ok(Some(found)))
 }
 
 fn directory(greeter: &Greeter, asker: NodeId, with_others: bool) -> Option<Directory> {
@@ -270,13 +318,13 @@ impl Handler for Server {
             tracing::info!("cutting off {seen_at} for a malformed, oversized or slow request");
             None
         })?;
-        let (purpose, expected) = (request.purpose(), request.slice_bytes());
+        let (purpose, expected) = (request.purpose(), request.answer_bytes());
         self.traffic.receive(purpose, message.len()).await;
         // Whole blocks may wait long for the upload rate, so they must not take the memory that searches need.
         let shared = if purpose == Purpose::Search { expected } else { 0 };
         let permits = (self.peers_answers.take(from, expected).await, self.all_answers.take((), shared).await);
         let _bulk_turn =
-            if purpose == Purpose::Bulk && expected > 0 { self.bulk_answers.acquire().await.ok() } else { None };
+            if purpose != Purpose::Search && expected > 0 { self.bulk_answers.acquire().await.ok() } else { None };
         let response = self.respond(from, &seen_at, request).await?;
         let response =
             codec::encode(&response.inspect_err(|error| tracing::error!("{error}")).unwrap_or(Response::Failed));

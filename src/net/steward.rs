@@ -141,8 +141,10 @@ impl Steward {
                 .map(|owner| Ok((owner, store.edition(owner)?)))
                 .collect::<Result<BTreeMap<_, _>>>()
         };
-        let (owners, audits) = (self.server.with_store(editions).await?, self.audits_for_change(&greeter));
+        let (mut owners, audits) = (self.server.with_store(editions).await?, self.audits_for_change(&greeter));
         let (damaged, sampled) = (self.server.store.take_damaged(), self.server.take_sampled());
+        // A mirror looks after the groups that are read from it, if this network's nodes have their root.
+        sampled.values().for_each(|&owner| _ = owners.entry(owner).or_default());
         self.cases.retain(|owner, _| owners.contains_key(owner));
         for (owner, edition) in owners {
             let mut case = self.cases.remove(&owner).unwrap_or_default();
@@ -250,8 +252,10 @@ impl Steward {
         own: &HashMap<BlockId, bool>,
         case: &mut Case,
     ) -> Result<()> {
-        let (first, source) = (health.group.ids()[0], GroupSource::new(&visit.greeter.peers, health, &visit.sources));
-        let Some(spare) = health.spare_blocks() else {
+        let (first, mut source) =
+            (health.group.ids()[0], GroupSource::new(&visit.greeter.peers, health, &visit.sources));
+        source.shelf = Some(&visit.server.shelf);
+        let Some(spare) = health.spare_blocks().or_else(|| visit.server.shelf.find(first).map(|_| 0)) else {
             case.at_risk.insert(first);
             return Ok(());
         };
@@ -345,8 +349,11 @@ impl Visit<'_> {
     /// The groups that a root lists. The manifest's blocks are taken from `kept` where they are there, and left in it.
     async fn groups(&self, root: Option<&Root>, kept: &mut MemoryBlocks) -> Result<Vec<Group>> {
         let Some(root) = root else { return Ok(Vec::new()) };
-        let held: Arc<dyn BlockSource> =
-            Arc::new(crate::block::Fallback(vec![Arc::new(kept.clone()), self.server.store.clone()]));
+        let held: Arc<dyn BlockSource> = Arc::new(crate::block::Fallback(vec![
+            Arc::new(kept.clone()),
+            self.server.shelf.clone(),
+            self.server.store.clone(),
+        ]));
         let keeper = Keeper::new(network_source(&self.greeter.peers, root, &[], &held));
         let manifest = Manifest::read(root.manifest(), &keeper).await?;
         *kept = keeper.kept();

@@ -18,7 +18,7 @@ use crate::codec;
 use crate::error::{Error, Result};
 use crate::root::{Edition, Root};
 use crate::splitfile::{Manifest, RunWriter};
-use crate::store::{BlockPool, Store};
+use crate::store::{BlockPool, PackWriter, Packs, Shelved, Store};
 use crate::testing::{keys, random_block, random_bytes};
 
 const RTT: Duration = Duration::from_millis(100);
@@ -26,7 +26,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 const ROOMY: u64 = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Conduct {
+pub(crate) enum Conduct {
     Honest,
     Dead,
     Lying,
@@ -44,20 +44,25 @@ struct Wires {
 struct Endpoint {
     wires: Weak<Wires>,
     number: usize,
+    id: NodeId,
 }
 
-fn address(number: usize) -> Address {
+pub(crate) fn address(number: usize) -> Address {
     format!("127.0.0.1:{}", 1 + number).parse().unwrap()
 }
 
-fn id(number: usize) -> NodeId {
-    NodeId(random_bytes(1000 + number as u64, 32).try_into().unwrap())
+pub(crate) fn key(number: usize) -> NodeKey {
+    NodeKey(random_bytes(1000 + number as u64, 32).try_into().unwrap())
+}
+
+pub(crate) fn id(number: usize) -> NodeId {
+    key(number).id()
 }
 
 #[async_trait]
 impl Transport for Endpoint {
     fn local_id(&self) -> NodeId {
-        id(self.number)
+        self.id
     }
 
     async fn request(&self, to: &Address, message: Bytes) -> Result<Reply, NoAnswer> {
@@ -85,18 +90,18 @@ impl Transport for Endpoint {
     }
 }
 
-struct World {
+pub(crate) struct World {
     wires: Arc<Wires>,
     secret: Secret,
     stores: Vec<Arc<Store>>,
-    nodes: Vec<Arc<Participant>>,
+    pub nodes: Vec<Arc<Participant>>,
     root: Root,
     blocks: MemoryBlocks,
 }
 
 impl World {
     /// A node for each quota, and an edition of 40 blocks that is not yet published.
-    async fn new(quotas: &[u64]) -> Self {
+    pub(crate) async fn new(quotas: &[u64]) -> Self {
         let mut run = RunWriter::new(MemoryBlocks::default());
         (0..40).for_each(|seed| run.put(random_block(seed)).unwrap());
         let ((listing, blocks), pool) = (run.finish().unwrap(), BlockPool::default());
@@ -112,6 +117,7 @@ impl World {
                 members: Vec::new(),
                 address: address(number),
                 is_advertised: false,
+                indexes: false,
                 rates: Rates::default(),
                 policy: Policy::default(),
                 seed: 0,
@@ -124,9 +130,9 @@ impl World {
         world
     }
 
-    fn peers(&self, number: usize) -> Peers {
+    pub(crate) fn peers(&self, number: usize) -> Peers {
         Peers {
-            transport: Arc::new(Endpoint { wires: Arc::downgrade(&self.wires), number }),
+            transport: Arc::new(Endpoint { wires: Arc::downgrade(&self.wires), number, id: id(number) }),
             roster: Roster::default(),
             meter: Meter::default(),
         }
@@ -160,7 +166,7 @@ impl World {
         self.blocks.0.keys().map(copies).collect()
     }
 
-    fn set(&self, nodes: impl IntoIterator<Item = usize>, conduct: Conduct) {
+    pub(crate) fn set(&self, nodes: impl IntoIterator<Item = usize>, conduct: Conduct) {
         nodes.into_iter().for_each(|number| self.wires.servers.lock().get_mut(&address(number)).unwrap().2 = conduct);
     }
 
@@ -249,7 +255,7 @@ async fn a_node_that_was_silent_is_still_asked_when_nobody_else_has_the_block() 
 #[tokio::test(start_paused = true)]
 async fn a_stranger_may_read_but_can_neither_store_nor_be_listed() {
     let (world, _) = World::published(2).await;
-    let listening = Some(Listening { reach: Reach::Port(9), stores: true });
+    let listening = Some(Listening { reach: Reach::Port(9), stores: true, indexes: false });
     let stranger = Greeter { peers: world.peers(700), secret: Secret::random(), listening };
     assert!(stranger.greet_all(&[address(0)]).await.unwrap_err().to_string().contains("another network"));
     // A member's proof is no use to anyone else.
@@ -342,4 +348,53 @@ async fn an_upload_without_a_root_expires_but_not_on_a_node_that_is_cut_off() {
         world.run(0..1, 3).await;
         assert_eq!(world.stores[0].holds(&[random_block(1).id()]).unwrap(), [is_held]);
     }
+}
+
+impl World {
+    /// Has a node provide the edition, and hold these of its blocks.
+    fn provide(&self, number: usize, keep: impl Fn(&BlockId) -> bool) {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut pack, path) = (PackWriter::new(folder.path()).unwrap(), folder.path().join("pack"));
+        self.blocks.0.values().filter(|block| keep(&block.id())).for_each(|block| pack.put(block.clone()).unwrap());
+        pack.commit(&path).unwrap();
+        let shelved = Shelved {
+            root: self.root.clone(),
+            runs: self.root.manifest().to_vec(),
+            packs: Packs::open([path]).unwrap().into(),
+        };
+        self.nodes[number].server.provide([(keys().public(), Arc::new(shelved))].into());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_is_asked_alone_until_it_lacks_lies_or_dies() {
+    for fault in [None, Some(Conduct::Lying), Some(Conduct::Dead)] {
+        let (world, reader) = World::published(6).await;
+        world.provide(2, |_| true);
+        Probe::start(&reader, &world.root, false, Vec::new()).settle().await;
+        let (meter, _) = world.read(&reader, 0..40).await.unwrap();
+        assert_eq!(meter.exchanges().into_iter().map(|exchange| exchange.peer).collect::<Vec<_>>(), [address(2)]);
+        fault.map_or_else(|| world.provide(2, |_| false), |conduct| world.set([2], conduct));
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(world.read(&reader, 0..40).await.unwrap().0.rounds(), 2);
+        let (meter, took) = world.read(&reader, 0..40).await.unwrap();
+        assert_eq!((meter.rounds(), took), (1, RTT));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mirror_that_is_read_from_puts_back_a_group_that_the_network_has_lost() {
+    let world = World::new(&[ROOMY, ROOMY, 0]).await;
+    world.publish_root(&world.root, &[]).await.unwrap();
+    world.provide(2, |_| true);
+    for store in &world.stores[..2] {
+        store.clear().and_then(|()| store.put_root(&world.root, 0)).unwrap();
+    }
+    let reader = world.peers(600);
+    newest_root(&reader, keys().public(), Edition(1), &[address(2)]).await.unwrap();
+    for _ in 0..64 {
+        world.read(&reader, 0..1).await.unwrap();
+    }
+    world.run(2..3, 1).await;
+    assert_eq!(world.copies(0..2).iter().filter(|copies| **copies == 2).count(), 32);
 }

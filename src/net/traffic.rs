@@ -29,15 +29,18 @@ pub enum Purpose {
     Repair,
     /// Greetings.
     Members,
+    /// Advertisements, and finding providers.
+    Routing,
     /// This home's own commands and subscriptions.
     Own,
 }
 
 impl Purpose {
-    const ALL: [Self; 6] = [Self::Search, Self::Bulk, Self::Store, Self::Repair, Self::Members, Self::Own];
+    const ALL: [Self; 7] =
+        [Self::Search, Self::Bulk, Self::Store, Self::Repair, Self::Members, Self::Routing, Self::Own];
 
     fn may_wait(self, bytes: usize) -> bool {
-        matches!(self, Self::Bulk | Self::Store | Self::Repair)
+        matches!(self, Self::Bulk | Self::Store | Self::Repair | Self::Routing)
             || (self == Self::Own && bytes >= 8 * crate::block::BLOCK_BYTES)
     }
 }

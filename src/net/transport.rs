@@ -26,6 +26,15 @@ impl fmt::Display for NodeId {
     }
 }
 
+impl std::str::FromStr for NodeId {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> crate::Result<Self> {
+        let peer = text.trim().parse().ok();
+        peer.as_ref().and_then(super::p2p::node_id_of).ok_or_else(|| crate::Error::BadPeerId(text.to_owned()))
+    }
+}
+
 /// An answer, and who gave it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reply {

@@ -6,17 +6,19 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::membership::Proof;
+use super::service::Topic;
 use super::traffic::Purpose;
 use super::transport::NodeId;
 use crate::address::Address;
 use crate::block::{BLOCK_BYTES, BlockId, ProvenSlice, Slice};
 use crate::root::{Edition, PublicKey};
+use crate::splitfile::RunId;
 
 /// One message carries at most this many blocks, or as many bytes of slices.
 pub(super) const MAX_BLOCKS: usize = 32;
-pub(super) const MAX_SLICE_BYTES: usize = MAX_BLOCKS * BLOCK_BYTES;
+pub(crate) const MAX_SLICE_BYTES: usize = MAX_BLOCKS * BLOCK_BYTES;
 /// One message names at most this many slices or ids.
-pub(super) const MAX_ITEMS: usize = 256;
+pub(crate) const MAX_ITEMS: usize = 256;
 /// One message lists at most this many members.
 pub(super) const MAX_CONTACTS: usize = 1024;
 /// How long a node holds a watch. After it, the subscriber polls all the members and watches again.
@@ -62,6 +64,7 @@ pub(super) enum Request {
         ids: Vec<BlockId>,
     },
     Edition(PublicKey),
+    Service(Topic, Bytes),
 }
 
 impl Request {
@@ -79,6 +82,11 @@ impl Request {
         if let Self::Slices(slices) = self { slices.iter().map(|slice| slice.range().len()).sum() } else { 0 }
     }
 
+    /// How large its answer may be, if that can be large.
+    pub fn answer_bytes(&self) -> usize {
+        if let Self::Service(..) = self { MAX_SLICE_BYTES } else { self.slice_bytes() }
+    }
+
     /// The proof of a request that only members may make.
     pub fn proof(&self) -> Option<&Proof> {
         match self {
@@ -94,6 +102,8 @@ impl Request {
     pub fn purpose(&self) -> Purpose {
         match self {
             Self::Hello { .. } => Purpose::Members,
+            Self::Service(Topic::Routing, _) => Purpose::Routing,
+            Self::Service(Topic::Assist, _) => Purpose::Search,
             Self::Slices(slices) if self.slice_bytes() == slices.len() * BLOCK_BYTES => Purpose::Bulk,
             Self::Root { .. } | Self::Watch { .. } | Self::Slices(_) => Purpose::Search,
             Self::Holds(_) | Self::Edition(_) | Self::Room => Purpose::Bulk,
@@ -108,6 +118,8 @@ impl Request {
             Self::Root { held: Edition(0), .. } | Self::PutRoot { .. } => "root".to_owned(),
             Self::Root { .. } | Self::Watch { .. } => "newer root?".to_owned(),
             Self::Slices(slices) => format!("{} slice{}", slices.len(), if slices.len() == 1 { "" } else { "s" }),
+            Self::Service(Topic::Routing, _) => "providers".to_owned(),
+            Self::Service(Topic::Assist, _) => "assist".to_owned(),
             _ => "blocks".to_owned(),
         }
     }
@@ -124,6 +136,8 @@ pub(super) enum Response {
     Root {
         root: Option<Bytes>,
         members: Option<Directory>,
+        /// Those of the index's runs that the node provides whole.
+        runs: Vec<RunId>,
     },
     Slices(Vec<Option<ProvenSlice>>),
     /// For each block or root named or sent, whether the node now holds it.
@@ -135,6 +149,7 @@ pub(super) enum Response {
     Room(u64),
     /// The edition of the root that the node holds, or 0.
     Edition(Edition),
+    Service(Option<Bytes>),
 }
 
 impl Response {
@@ -158,6 +173,7 @@ pub(crate) enum Reach {
 pub(crate) struct Listening {
     pub reach: Reach,
     pub stores: bool,
+    pub indexes: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -165,6 +181,7 @@ pub(super) struct Contact {
     pub id: NodeId,
     pub address: Address,
     pub stores: bool,
+    pub indexes: bool,
     /// As far as the sender knows.
     pub alive: bool,
 }

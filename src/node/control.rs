@@ -14,7 +14,7 @@ use super::Service;
 use crate::client::NodeStatus;
 use crate::client::control::{NodeInfo, Order, SocketPath, receive, send};
 use crate::error::{AtPath, Result};
-use crate::net::Transport;
+use crate::net::{Purpose, Transport};
 use crate::store::{Store, files};
 
 /// How long to wait when a connection cannot be accepted, as when the process is out of files.
@@ -42,7 +42,13 @@ pub(super) fn serve(service: Arc<Service>) -> Result<impl Future<Output = ()>> {
 impl Service {
     fn describe(&self) -> Result<NodeInfo> {
         let (id, addresses, members) = (self.p2p.local_id(), self.p2p.addresses(), self.participant.members());
-        Ok(NodeInfo { id, addresses, members, usage: self.participant.server.store.usage()? })
+        Ok(NodeInfo {
+            id,
+            addresses,
+            members,
+            usage: self.participant.server.store.usage()?,
+            reachable: self.participant.is_reachable(),
+        })
     }
 
     async fn status(&self) -> Result<NodeStatus> {
@@ -52,7 +58,14 @@ impl Service {
             info: self.describe()?,
             traffic: participant.traffic(),
             groups_at_risk: participant.groups_at_risk(),
-            reachable: participant.is_reachable(),
+            provided: participant
+                .server
+                .shelf
+                .editions()
+                .iter()
+                .map(|it| (it.root.publisher(), it.root.edition()))
+                .collect(),
+            indexer: self.router.usage().await?,
         })
     }
 }
@@ -65,8 +78,14 @@ async fn obey(service: Arc<Service>, mut stream: UnixStream) -> io::Result<()> {
     let (stream, participant) = (&mut stream, &service.participant);
     match receive(stream).await? {
         Order::Describe => send(stream, &service.describe().map_err(io::Error::other)?).await,
-        Order::Forward(to, message) => send(stream, &participant.own_transport().request(&to, message).await).await,
+        Order::Forward(to, message) => {
+            send(stream, &participant.transport_for(Purpose::Own).request(&to, message).await).await
+        }
         Order::Rejoin => report(stream, service.rejoin().await).await,
+        Order::Provide => {
+            service.provide();
+            report(stream, Ok(())).await
+        }
         Order::Status => report(stream, service.status().await).await,
         Order::Evict(publisher) => {
             report(stream, participant.server.with_store(move |store| store.evict(publisher, true)).await).await

@@ -1,6 +1,8 @@
 //! The node: a participant of the network on real sockets and a real disk, which also keeps subscriptions warm.
 
+mod assistant;
 mod control;
+mod providing;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -8,15 +10,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::assistant::Assistant;
 use crate::address::{Address, DEFAULT_PORT};
+use crate::block::BlockId;
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::home::{Home, Name};
-use crate::net::{Health, Invitation, NodeId, NodeKey, P2p, Participant, Policy, Rates, Setup, Transport};
+use crate::net::{
+    Health, Invitation, NodeId, NodeKey, P2p, Participant, Policy, Purpose, Rates, Setup, Topic, Transport,
+};
+use crate::providers::{Chain, Gateway, IndexerPolicy, Provider, Refusal, Router, Table};
 use crate::store::Store;
 use crate::store::files::{self, Lock};
 
@@ -38,6 +46,12 @@ pub struct NodeConfig {
     pub rates: Rates,
     /// Its timing.
     pub policy: Policy,
+    /// Makes it an indexer.
+    pub indexer: Option<IndexerPolicy>,
+    /// Where its [content](Node::content) is served over HTTP, which it advertises.
+    pub gateway: Option<Gateway>,
+    /// Indexers' gateways that it announces to, besides the indexers that it can dial.
+    pub announce_to: Vec<url::Url>,
 }
 
 impl Default for NodeConfig {
@@ -50,6 +64,9 @@ impl Default for NodeConfig {
             join: None,
             rates: Rates::default(),
             policy: Policy::default(),
+            indexer: None,
+            gateway: None,
+            announce_to: Vec::new(),
         }
     }
 }
@@ -68,8 +85,44 @@ struct Service {
     home: Home,
     p2p: Arc<P2p>,
     participant: Participant,
+    router: Arc<Router>,
+    assistant: Arc<Assistant>,
+    gateway: Option<Gateway>,
+    /// Held while the shelf is brought up to date.
+    providing: parking_lot::Mutex<()>,
     has_left: CancellationToken,
     _lock: Lock,
+}
+
+/// What a node has for anyone who asks, such as an HTTP gateway.
+#[derive(Clone)]
+pub struct Content {
+    server: Arc<crate::net::Server>,
+    router: Arc<Router>,
+}
+
+impl Content {
+    /// A block that the node stores or provides, or the root of an edition that it provides.
+    pub async fn block(&self, id: BlockId) -> Result<Option<Bytes>> {
+        let block = self.server.give_block(id).await?.map(|block| block.bytes().clone());
+        let roots = || self.server.shelf.editions().into_iter().map(|shelved| shelved.root.bytes().clone());
+        Ok(block.or_else(|| roots().find(|root| BlockId::of(root) == id)))
+    }
+
+    /// Whether it knows other providers than itself.
+    pub fn is_indexer(&self) -> bool {
+        self.router.is_indexer()
+    }
+
+    /// Up to `limit` providers of a block.
+    pub async fn providers(&self, id: BlockId, limit: usize) -> Result<Vec<Provider>> {
+        Ok(self.router.find(vec![id], limit).await?.concat())
+    }
+
+    /// Takes a member's signed announcement.
+    pub fn announce(&self, announcement: Bytes) -> Result<(), Refusal> {
+        self.router.hear(announcement, &"HTTP").map(drop)
+    }
 }
 
 /// A running node. It stops when it is dropped.
@@ -97,12 +150,36 @@ impl Node {
             members: if is_new { Vec::new() } else { network.members() },
             address: p2p.addresses().pop().unwrap_or_else(|| listen.into()),
             is_advertised: config.advertise.is_some(),
+            indexes: config.indexer.is_some(),
             rates: config.rates,
             policy: config.policy,
             seed: rand::random(),
         })?;
-        p2p.serve(&participant.handler());
-        let service = Arc::new(Service { home, p2p, participant, has_left: CancellationToken::new(), _lock: lock });
+        let indexer = config
+            .indexer
+            .map(|policy| Table::open(&home.indexer_folder()).map(|table| (table, policy)))
+            .transpose()?;
+        let router = Router::new(
+            participant.server.clone(),
+            participant.transport_for(Purpose::Routing),
+            Chain::open(key, folder.join("chain")),
+            indexer,
+        )?;
+        let (assistant, gateway, providing) = (Arc::<Assistant>::default(), config.gateway, Default::default());
+        participant.server.offer(Topic::Assist, Arc::downgrade(&assistant) as _);
+        let service = Arc::new(Service {
+            home,
+            p2p,
+            participant,
+            router: router.clone(),
+            assistant,
+            gateway,
+            providing,
+            has_left: CancellationToken::new(),
+            _lock: lock,
+        });
+        service.provide();
+        service.p2p.serve(&service.participant.handler());
         let mut node = Self { service: service.clone(), listen, donated_bytes, tasks: JoinSet::new() };
         if is_new {
             service.participant.greet_all().await?;
@@ -112,6 +189,10 @@ impl Node {
         }
         node.tasks.spawn(control::serve(service.clone())?);
         node.tasks.spawn(service.clone().keep_house());
+        for gateway in config.announce_to {
+            node.tasks.spawn(providing::announce_over_http(gateway, router.announcements()));
+        }
+        node.tasks.spawn(async move { router.run().await });
         node.tasks.spawn(async move {
             if !is_new {
                 _ = service.participant.greet_all().await;
@@ -124,6 +205,11 @@ impl Node {
     /// Its key.
     pub fn id(&self) -> NodeId {
         self.service.p2p.local_id()
+    }
+
+    /// What it has for anyone who asks.
+    pub fn content(&self) -> Content {
+        Content { server: self.service.participant.server.clone(), router: self.service.router.clone() }
     }
 
     /// The address that it is bound to.
@@ -178,15 +264,18 @@ impl Service {
 
     /// Gives each subscription a task as other commands make them, and logs and saves changes among the members.
     async fn keep_house(self: Arc<Self>) {
-        let client = Client::new(self.home.clone()).with_transport(self.participant.own_transport());
+        let client = Client::new(self.home.clone()).with_transport(self.participant.transport_for(Purpose::Own));
         let mut followed: BTreeMap<Name, AbortOnDropHandle<()>> = BTreeMap::new();
         let (mut members, mut was_reachable) = (BTreeMap::new(), None);
         loop {
+            self.provide();
             followed.retain(|_, task| !task.is_finished());
             for subscription in self.home.subscriptions().unwrap_or_default() {
-                let (client, name) = (client.clone(), subscription.name.clone());
+                let (client, name, service) = (client.clone(), subscription.name.clone(), self.clone());
                 followed.entry(name).or_insert_with(|| {
-                    AbortOnDropHandle::new(tokio::spawn(async move { client.follow(subscription).await }))
+                    AbortOnDropHandle::new(tokio::spawn(async move {
+                        client.follow(subscription, || service.provide()).await
+                    }))
                 });
             }
             let now: BTreeMap<_, _> = self

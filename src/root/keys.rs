@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use ed25519_dalek::SigningKey;
 use serde::{Deserialize, Serialize};
 
@@ -103,6 +105,20 @@ impl IndexKey {
         SealingKey::new(&self.0)
     }
 
+    fn for_queries(&self) -> XChaCha20Poly1305 {
+        XChaCha20Poly1305::new(&blake3::derive_key("spinney 1 query", &self.0).into())
+    }
+
+    /// Encrypts a query for whoever else has this key. The nonce must be random.
+    pub fn seal_query(&self, query: &[u8], nonce: [u8; 24]) -> Vec<u8> {
+        [&nonce[..], &self.for_queries().encrypt(&nonce.into(), query).unwrap_or_default()].concat()
+    }
+
+    pub fn open_query(&self, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (&nonce, query) = sealed.split_first_chunk::<24>()?;
+        self.for_queries().decrypt(&nonce.into(), query).ok()
+    }
+
     pub(super) fn for_root(&self) -> [u8; 32] {
         blake3::derive_key("spinney 1 root body", &self.0)
     }
@@ -139,6 +155,19 @@ impl Access {
             Self::Verify => None,
             Self::Search(key) => Some(IndexKey(*key)),
             Self::Read(text) => Some(IndexKey::from_text_key(text)),
+        }
+    }
+
+    pub(crate) fn index_key_to_search(&self) -> Result<IndexKey, Error> {
+        self.index_key().ok_or(Error::LinkTooWeak { held: "verify", needed: "read or search", action: "search" })
+    }
+
+    /// Greater for more access.
+    pub(crate) fn strength(&self) -> u8 {
+        match self {
+            Self::Verify => 0,
+            Self::Search(_) => 1,
+            Self::Read(_) => 2,
         }
     }
 

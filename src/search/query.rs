@@ -17,6 +17,7 @@ pub const MAX_QUERY_DEPTH: usize = 32;
 /// A parsed query. It holds raw text, which each index analyses in its own way.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Query {
+    pub(super) text: String,
     pub(super) expression: Expression,
     /// Any word may match, so the ranking must also tell which words matter.
     pub(super) any_word: bool,
@@ -48,7 +49,16 @@ impl Query {
                  in double quotes",
             ));
         }
-        Ok(Self { expression, any_word: false })
+        Ok(Self { text: text.to_owned(), expression, any_word: false })
+    }
+
+    /// As it was typed.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn is_any_word(&self) -> bool {
+        self.any_word
     }
 
     pub(super) fn expression_of(text: &str) -> Result<Expression> {
@@ -63,7 +73,7 @@ impl Query {
 
     /// The same query, in which any of the words may match. Filters and exclusions still hold.
     pub fn any_word(self) -> Self {
-        Self { expression: self.expression.loosened(), any_word: true }
+        Self { expression: self.expression.loosened(), any_word: true, ..self }
     }
 }
 

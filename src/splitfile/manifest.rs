@@ -8,7 +8,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::group::{CHECK_BLOCKS, DATA_BLOCKS, Group, GroupEncoder};
-use crate::block::{BLOCK_BYTES, Block, BlockSink};
+use crate::block::{BLOCK_BYTES, Block, BlockId, BlockSink};
 use crate::codec::{self, ByteReader};
 use crate::error::{Result, ensure};
 
@@ -18,8 +18,8 @@ const MAX_DEPTH: u8 = 3;
 const MAX_GROUPS: usize = 1 << 18;
 
 /// Names a run by the hash of its listing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RunId([u8; 16]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunId(pub(crate) [u8; 16]);
 
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -60,6 +60,16 @@ impl Listing {
         self.groups.into()
     }
 
+    /// How many blocks of both kinds it says that the run has.
+    pub fn blocks(&self) -> u64 {
+        u64::from(self.data_blocks) + self.groups() * CHECK_BLOCKS as u64
+    }
+
+    /// A block that whoever holds the run holds.
+    pub(crate) fn first_block(&self) -> BlockId {
+        self.top.ids()[0]
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         ensure(self.depth <= MAX_DEPTH && self.groups as usize <= MAX_GROUPS, "a manifest is too large")
     }
@@ -98,13 +108,19 @@ impl<S: BlockSink> RunWriter<S> {
             return Ok(());
         }
         let group = self.encoder.complete(&mut self.pending);
+        self.list(group)?;
+        self.pending.drain(..).try_for_each(|block| self.sink.put(block))
+    }
+
+    /// Adds a group to the listing.
+    pub fn list(&mut self, group: Group) -> Result<()> {
         self.data_blocks += group.data().len() as u32;
         self.groups += 1;
         self.level.push(group);
         if self.groups as usize > MAX_GROUPS {
             return Err(crate::Error::over_limit("one run of the index", "128 GiB"));
         }
-        self.pending.drain(..).try_for_each(|block| self.sink.put(block))
+        Ok(())
     }
 
     /// Writes the listing. At least one block must have been put.

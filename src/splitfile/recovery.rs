@@ -39,6 +39,11 @@ impl Manifest {
         Self::joined(runs.into_iter().flatten().collect())
     }
 
+    /// The data and check blocks of every group.
+    pub fn ids(&self) -> impl Iterator<Item = BlockId> {
+        self.groups.iter().flat_map(Group::ids).copied()
+    }
+
     fn joined(runs: Vec<Self>) -> Self {
         let mut whole = Self::default();
         for run in runs {
@@ -99,11 +104,12 @@ pub(crate) async fn copy_run<S: BlockSink>(
     source: &dyn BlockSource,
     sink: S,
     progress: &(dyn Fn(u64) + Sync),
-) -> Result<(Listing, S)> {
+) -> Result<S> {
     /// 4 MiB, and the next batch is on its way while one is written.
     const BATCH_BLOCKS: usize = 128;
     let manifest = Manifest::read_run(listing, source).await?;
     let ids: Vec<_> = manifest.groups.iter().flat_map(Group::data).skip(manifest.listing_blocks).copied().collect();
+    ensure(!ids.is_empty(), "a run is empty")?;
     let reads: Vec<_> = ids.chunks(BATCH_BLOCKS).map(|ids| source.read_blocks(ids)).collect();
     let (mut batches, mut run, mut bytes) = (futures::stream::iter(reads).buffered(2), RunWriter::new(sink), 0);
     while let Some(blocks) = batches.try_next().await? {
@@ -111,7 +117,8 @@ pub(crate) async fn copy_run<S: BlockSink>(
         blocks.into_iter().try_for_each(|block| run.put(block))?;
         progress(bytes);
     }
-    run.finish()
+    let (copied, sink) = run.finish()?;
+    ensure(copied == *listing, "a run's check blocks are not those of its data").map(|()| sink)
 }
 
 /// The siblings gathered so far for one range of one group.

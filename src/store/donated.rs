@@ -88,7 +88,7 @@ pub struct Store {
     damaged: Mutex<BTreeSet<PublicKey>>,
 }
 
-fn failure(folder: &Path, error: redb::Error) -> Error {
+pub(crate) fn database_failure(folder: &Path, error: redb::Error) -> Error {
     match error {
         redb::Error::Io(cause) if cause.kind() != std::io::ErrorKind::InvalidData => {
             Error::File { path: folder.to_owned(), cause }
@@ -115,7 +115,7 @@ impl Store {
         let database = Database::builder()
             .set_cache_size(CACHE_BYTES)
             .create_with_backend(backend)
-            .map_err(|error| failure(folder, error.into()))?;
+            .map_err(|error| database_failure(folder, error.into()))?;
         let store = Self {
             folder: folder.to_owned(),
             slots,
@@ -135,7 +135,7 @@ impl Store {
 
     fn look<T>(&self, work: impl FnOnce(&ReadTransaction) -> Outcome<T>) -> Result<T> {
         let attempt = || work(&self.database.begin_read()?);
-        attempt().map_err(|error| failure(&self.folder, error))
+        attempt().map_err(|error| database_failure(&self.folder, error))
     }
 
     fn write<T>(&self, work: impl FnOnce(&mut Tables) -> Outcome<T>) -> Result<T> {
@@ -153,7 +153,7 @@ impl Store {
             }
             Ok(outcome)
         };
-        attempt().map_err(|error| failure(&self.folder, error))
+        attempt().map_err(|error| database_failure(&self.folder, error))
     }
 
     fn usage_of(&self, blocks: u64, claims: u64, roots: u64) -> Usage {

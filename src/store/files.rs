@@ -71,7 +71,12 @@ pub(crate) fn remove(path: &Path) -> Result<()> {
     })
 }
 
-fn folder_of(path: &Path) -> &Path {
+/// Removes all in a folder but these.
+pub(crate) fn remove_others(folder: &Path, kept: &[PathBuf]) -> Result<()> {
+    entries(folder)?.iter().filter(|path| !kept.contains(path)).try_for_each(|path| remove(path))
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -146,7 +151,14 @@ pub(crate) fn load_or_create<T: Serialize + DeserializeOwned>(path: &Path, creat
 
 /// An exclusive lock. The system frees it when the process ends, however it ends.
 pub(crate) struct Lock {
-    _file: File,
+    file: File,
+}
+
+impl Drop for Lock {
+    /// Closing is not enough: a child that another thread is starting just now has a copy of the file.
+    fn drop(&mut self) {
+        _ = self.file.unlock();
+    }
 }
 
 impl Lock {
@@ -159,7 +171,7 @@ impl Lock {
     pub fn try_take(path: &Path) -> Result<Option<Self>> {
         let file = Self::open(path)?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Self { _file: file })),
+            Ok(()) => Ok(Some(Self { file })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => Err(cause).at(path),
         }
@@ -168,7 +180,7 @@ impl Lock {
     pub fn wait(path: &Path) -> Result<Self> {
         let file = Self::open(path)?;
         file.lock().at(path)?;
-        Ok(Self { _file: file })
+        Ok(Self { file })
     }
 }
 

@@ -100,10 +100,10 @@ impl Pack {
         Ok(Self { file, table })
     }
 
-    fn block(&self, id: BlockId) -> Option<Block> {
+    fn slot(&self, id: BlockId) -> Option<u32> {
         let rows = self.table.as_chunks::<ROW_BYTES>().0;
         let row = &rows[rows.binary_search_by(|row| row[..id.0.len()].cmp(&id.0)).ok()?];
-        read_block(&self.file, u32::from_le_bytes(*row.last_chunk()?), id)
+        Some(u32::from_le_bytes(*row.last_chunk()?))
     }
 }
 
@@ -124,7 +124,11 @@ impl Packs {
     }
 
     pub fn block(&self, id: BlockId) -> Option<Block> {
-        self.0.iter().find_map(|pack| pack.block(id))
+        self.0.iter().find_map(|pack| read_block(&pack.file, pack.slot(id)?, id))
+    }
+
+    pub fn lists(&self, id: BlockId) -> bool {
+        self.0.iter().any(|pack| pack.slot(id).is_some())
     }
 }
 

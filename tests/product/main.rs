@@ -6,11 +6,15 @@ mod editions;
 mod forgetting;
 mod network;
 mod operators;
+mod providers;
 mod publishers;
 mod sources;
 mod terminal;
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -68,4 +72,54 @@ fn assert_refused(run: anyhow::Result<Run>, says: &[&str]) {
         run.code == 2 && run.stderr.lines().count() == 1 && says.iter().all(|words| run.stderr.contains(words)),
         "{run:?}"
     );
+}
+
+/// The lines of a command that prints one for each thing.
+fn lines(user: &User, arguments: &[&str]) -> Vec<Value> {
+    let run = user.run(&[&["--json"], arguments].concat()).unwrap();
+    assert_eq!(run.code, 0, "{run:?}");
+    run.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Waits for what another process does in its own time. The bound is only there so that a failure ends.
+#[track_caller]
+fn eventually(mut holds: impl FnMut() -> bool) {
+    for _ in 0..1200 {
+        if holds() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    panic!("it never came to pass");
+}
+
+struct HttpAnswer {
+    status: u16,
+    head: String,
+    body: Vec<u8>,
+}
+
+impl HttpAnswer {
+    fn text(&self) -> String {
+        String::from_utf8(self.body.clone()).unwrap()
+    }
+}
+
+/// `request` is a method and a path.
+fn http(address: &str, request: &str, headers: &[&str]) -> HttpAnswer {
+    let host = if headers.iter().any(|header| header.starts_with("Host")) {
+        String::new()
+    } else {
+        format!("Host: {address}\r\n")
+    };
+    let (headers, mut stream, mut answer): (String, _, _) = (
+        headers.iter().map(|header| format!("{header}\r\n")).collect(),
+        TcpStream::connect(address).unwrap(),
+        Vec::new(),
+    );
+    write!(stream, "{request} HTTP/1.1\r\n{host}{headers}Connection: close\r\n\r\n").unwrap();
+    stream.read_to_end(&mut answer).unwrap();
+    let body = answer.split_off(answer.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4);
+    let head = String::from_utf8(answer).unwrap();
+    HttpAnswer { status: head[9..12].parse().unwrap(), head, body }
 }

@@ -1,14 +1,12 @@
 //! What an operator does and sees: repair, leaving, eviction, the config file and HTTP.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::process::Command;
 
 use serde_json::{Value, json};
 use spinney_simulations::Run;
 
-use crate::{assert_refused, found, large_corpus, sandbox, user_with};
+use crate::{assert_refused, found, http, large_corpus, sandbox, user_with};
 
 fn health(checked: &Value) -> [bool; 3] {
     ["degraded", "lost", "repaired"].map(|field| checked[field].as_u64().unwrap() > 0)
@@ -102,24 +100,6 @@ fn the_config_file_stands_in_for_flags_and_its_mistakes_are_placed() {
     assert_eq!(found(&user, "fox"), ["a.txt"]);
 }
 
-/// The status and the body.
-fn ask(address: &str, request: &str, headers: &[&str]) -> (u16, String) {
-    let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
-    let host = if headers.iter().any(|header| header.starts_with("Host")) {
-        String::new()
-    } else {
-        format!("Host: {address}\r\n")
-    };
-    write!(
-        stream,
-        "{request} HTTP/1.1\r\n{host}Connection: close\r\n{}\r\n",
-        headers.iter().map(|header| format!("{header}\r\n")).collect::<String>()
-    )
-    .unwrap();
-    stream.read_to_string(&mut response).unwrap();
-    (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
-}
-
 #[test]
 fn http_serves_searches_status_and_metrics_to_its_own_machine_only() {
     let sandbox = sandbox();
@@ -127,10 +107,10 @@ fn http_serves_searches_status_and_metrics_to_its_own_machine_only() {
     assert_refused(user.run(&["node", "--listen", "127.0.0.1:0", "--http", "192.0.2.1:8467"]), &["needs a token"]);
     let node = user.node(&["--http", "127.0.0.1:0"]).unwrap();
     let address = node.http.clone().unwrap();
-    let json = |request| serde_json::from_str::<Value>(&ask(&address, request, &[]).1).unwrap();
+    let json = |request| serde_json::from_str::<Value>(&http(&address, request, &[]).text()).unwrap();
     assert_eq!(json("GET /search?q=%22red+fox%22&limit=5&index=docs")["hits"][0]["url"], "a.txt");
     assert_eq!(json("GET /status")["space"], json!({"live": 0, "pending": 0, "superseded": 0}));
-    assert!(ask(&address, "GET /metrics", &[]).1.contains("\nspinney_requests_total{purpose=\"search\"} 0\n"));
+    assert!(http(&address, "GET /metrics", &[]).text().contains("\nspinney_requests_total{purpose=\"search\"} 0\n"));
     let refused = [
         ("GET /search", None, 400),
         ("GET /search?q=fox&index=spinney:read:aaaa", None, 400),
@@ -141,12 +121,12 @@ fn http_serves_searches_status_and_metrics_to_its_own_machine_only() {
         ("GET /status", Some("Sec-Fetch-Site: cross-site"), 403),
     ];
     refused.iter().for_each(|(request, header, status)| {
-        assert_eq!(ask(&address, request, header.as_slice()).0, *status, "{request} {header:?}")
+        assert_eq!(http(&address, request, header.as_slice()).status, *status, "{request} {header:?}")
     });
 
     drop(node);
     let node = user.node(&["--http", "0", "--http-token", "sixteen-letters!"]).unwrap();
-    let status = |header| ask(node.http.as_ref().unwrap(), "GET /status", &["Host: node.example", header]).0;
+    let status = |header| http(node.http.as_ref().unwrap(), "GET /status", &["Host: node.example", header]).status;
     assert_eq!(
         ["Accept: */*", "Authorization: Bearer wrong", "Authorization: Bearer sixteen-letters!"].map(status),
         [401, 401, 200]

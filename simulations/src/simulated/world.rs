@@ -95,6 +95,7 @@ impl<'a> World<'a> {
             members: Vec::new(),
             address: address_of(host),
             is_advertised: false,
+            indexes: false,
             rates: Rates::default(),
             policy: Policy { tick: self.tick.unwrap_or(Duration::MAX), ..Policy::default() },
             seed,

@@ -1,0 +1,152 @@
+//! Holding a whole index: from the network, or from a CAR file.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Client;
+use super::prefetch::prefetch;
+use super::remote::Remote;
+use crate::block::BlockSource;
+use crate::error::{AtPath, Error, Result};
+use crate::home::{Name, Subscription};
+use crate::index::Snapshot;
+use crate::net::Meter;
+use crate::root::{Access, Edition, Link, PublicKey, Root};
+use crate::splitfile::{Listing, Manifest};
+use crate::store::{PackWriter, Packs, car};
+
+/// A mirror, and the edition that it holds.
+#[derive(Clone, Debug, Serialize)]
+pub struct Mirrored {
+    /// Its name in this home.
+    pub name: String,
+    /// The edition.
+    pub edition: Edition,
+    /// How many data and check blocks that has.
+    pub blocks: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// It has no key, so it cannot be searched.
+    pub keyless: bool,
+}
+
+impl Mirrored {
+    fn of(mirror: &Subscription) -> Result<Self> {
+        let state = mirror.state()?;
+        let (name, blocks) = (mirror.name.to_string(), state.root.manifest().iter().map(Listing::blocks).sum());
+        let (bytes, keyless) = (blocks * crate::block::BLOCK_BYTES as u64, state.link.access == Access::Verify);
+        Ok(Self { name, edition: state.root.edition(), blocks, bytes, keyless })
+    }
+}
+
+impl Client {
+    /// Copies an index's newest edition. The home's node then serves it, and follows its editions.
+    ///
+    /// Any link will do. `progress` hears how many bytes of data blocks are held, and how many there are.
+    pub async fn mirror(
+        &self,
+        link: &Link,
+        name: Option<&Name>,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<Mirrored> {
+        let (link, meter) = (&self.with_keys_held(link)?, Meter::default());
+        let remote = Remote::find(self, link, &meter).await?;
+        remote.resolve_providers().await;
+        let mirror = self.copy(link, name, &remote.held.root, true, remote.source(&meter, None), progress).await?;
+        remote.save_roster_in(&mirror);
+        Mirrored::of(&mirror)
+    }
+
+    async fn copy(
+        &self,
+        link: &Link,
+        name: Option<&Name>,
+        root: &Root,
+        is_published: bool,
+        source: Arc<dyn BlockSource>,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<Subscription> {
+        let publishers_name = match link.access {
+            Access::Verify => None,
+            _ => Some(Snapshot::open(root.clone(), &link.access, source.clone()).await?.name().to_owned()),
+        };
+        let mirror = self.subscription_for(link, name, publishers_name.as_deref())?;
+        let lock = mirror.lock_runs().await?;
+        mirror.runs().copy(root.manifest(), &*source, progress).await?;
+        mirror.hold_whole(Some(link), root, is_published)?;
+        drop(lock);
+        self.tell_node_to_provide().await;
+        Ok(mirror)
+    }
+
+    /// Ends a mirror, and frees its runs. Says whether it goes on as the subscription that it was.
+    pub async fn unmirror(&self, name: &Name) -> Result<bool> {
+        let mirror = self.home.subscription(name);
+        if !mirror.is_mirror() && !mirror.is_unfinished() {
+            return Err(Error::NoSuchName { what: "mirror", name: name.to_string() });
+        }
+        let _lock = mirror.lock_runs().await?;
+        let is_subscribed = mirror.state().is_ok_and(|state| state.mirror.is_some_and(|mirror| mirror.is_subscribed));
+        if is_subscribed {
+            let held = mirror.held()?;
+            let (_, layers) = prefetch(&held.root, &held.link.access, held.blocks.clone(), &|_, _| {}).await?;
+            mirror.keep_only(held, &layers)?;
+        } else {
+            mirror.remove()?;
+        }
+        self.tell_node_to_provide().await;
+        Ok(is_subscribed)
+    }
+
+    /// The mirror with this index's newest edition, if that is `at_least` so new.
+    pub(super) fn mirror_of(&self, publisher: PublicKey, at_least: Edition) -> Result<Option<Subscription>> {
+        let edition = |same: &Subscription| {
+            same.state().ok().filter(|state| state.mirror.is_some()).map(|state| state.root.edition())
+        };
+        Ok(self
+            .subscriptions_to(publisher)?
+            .into_iter()
+            .filter(|same| edition(same) >= Some(at_least))
+            .max_by_key(edition))
+    }
+
+    /// Makes a mirror of the edition in a CAR file, if all of it is there and sound. It has no keys until a link brings them.
+    pub async fn import(
+        &self,
+        path: &Path,
+        name: Option<&Name>,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<Mirrored> {
+        let scratch = tempfile::tempdir_in(self.home.path()).at(self.home.path())?;
+        let (mut pack, pack_path) = (PackWriter::new(scratch.path())?, scratch.path().join("import.pack"));
+        let (root, is_published) = car::read(path, &mut pack)?;
+        pack.commit(&pack_path)?;
+        let blocks = Arc::new(Packs::open([pack_path])?);
+        if !Manifest::read(root.manifest(), &*blocks)
+            .await
+            .is_ok_and(|manifest| manifest.ids().all(|id| blocks.lists(id)))
+        {
+            return Err(Error::BadCar {
+                path: path.to_owned(),
+                why: "some of the index's blocks are missing".to_owned(),
+            });
+        }
+        let held: Vec<_> =
+            self.subscriptions_to(root.publisher())?.iter().filter_map(|same| same.state().ok()).collect();
+        if let Some(newer) = held.iter().find(|state| state.root.edition() > root.edition()) {
+            return Err(Error::OlderImport { found: root.edition(), held: newer.root.edition() });
+        } else if held.iter().any(|state| state.root.edition() == root.edition() && state.root.hash() != root.hash()) {
+            return Err(Error::TwoRoots(root.edition()));
+        }
+        let keyless = Link {
+            publisher: root.publisher(),
+            access: Access::Verify,
+            min_edition: root.edition(),
+            addresses: Vec::new(),
+        };
+        let link = self.with_keys_held(held.first().map_or(&keyless, |state| &state.link))?;
+        Mirrored::of(&self.copy(&link, name, &root, is_published, blocks, progress).await?)
+    }
+}

@@ -1,0 +1,50 @@
+//! Ways in for the benchmarks, behind the feature `internals`. None of it is part of the public API.
+
+use crate::block::BlockId;
+use crate::error::Result;
+use crate::home::{Home, Name};
+use crate::index::RunStore;
+use crate::net::NodeId;
+use crate::providers::{Changes, Table};
+use crate::root::{Access, Lineage, Link, Root, Seed};
+use crate::splitfile::{Group, RunId, RunWriter};
+
+/// Gives a home a mirror whose runs list random ids, and have no blocks but their listings'. Gives each run, and one id of each of its groups.
+pub fn hollow_mirror(home: &Home, name: &Name, runs: usize, groups_each: usize) -> Result<Vec<(RunId, Vec<BlockId>)>> {
+    let (mirror, keys, mut manifest, mut made) =
+        (home.subscription(name), Seed::random().keys_for(""), Vec::new(), Vec::new());
+    for _ in 0..runs {
+        let groups =
+            (0..groups_each).filter_map(|_| Group::try_from(Vec::from(rand::random::<[_; 32]>().map(BlockId))).ok());
+        let (mut run, mut samples) = (RunWriter::new(mirror.runs().start_run()?), Vec::new());
+        groups.inspect(|group| samples.push(group.ids()[0])).try_for_each(|group| run.list(group))?;
+        let (listing, pack) = run.finish()?;
+        mirror.runs().keep_run(&listing, pack)?;
+        made.push((listing.id(), samples));
+        manifest.push(listing);
+    }
+    let root = Root::sign(&keys, Lineage::FIRST, manifest, b"", rand::random())?;
+    let link =
+        Link { publisher: keys.public(), access: Access::Verify, min_edition: root.edition(), addresses: Vec::new() };
+    mirror.hold_whole(Some(&link), &root, true).map(|()| made)
+}
+
+/// The database of an indexer that is not running.
+pub struct IndexerTable(Table);
+
+impl IndexerTable {
+    /// That of a home.
+    pub fn open(home: &Home) -> Result<Self> {
+        Table::open(&home.indexer_folder()).map(Self)
+    }
+
+    /// How many providers a block has.
+    pub fn find(&self, id: BlockId) -> Result<usize> {
+        Ok(self.0.find(id, usize::MAX, 0)?.len())
+    }
+
+    /// Does what an advertisement of a removal does.
+    pub fn remove(&self, publisher: NodeId, context: RunId) -> Result<()> {
+        self.0.apply(publisher, &Changes { removed: vec![context], ..Changes::default() }, &Default::default())
+    }
+}
