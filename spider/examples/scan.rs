@@ -21,13 +21,14 @@ impl Sink for Printer {
     fn item(&mut self, item: Item) -> Result<(), Stopped> {
         let label = match &item {
             Item::Document(_) => "documents",
+            Item::Unconfirmed(_) => "unconfirmed",
             Item::Unchanged { .. } => "unchanged",
             Item::Skipped(skip) => skip.reason.label(),
         };
         *self.counts.entry(label).or_default() += 1;
         match item {
             _ if self.is_quiet => Ok(()),
-            Item::Document(found) => {
+            Item::Document(found) | Item::Unconfirmed(found) => {
                 let (url, title, body) = (found.url, found.title, found.body);
                 let line = json!({"url": url, "title": title, "body": body, "time": found.time, "tags": found.tags});
                 writeln!(io::stdout(), "{line}")
@@ -48,13 +49,20 @@ fn run() -> Result<(), Box<dyn Error>> {
     let state = arguments.iter().skip_while(|argument| *argument != "--state").nth(1);
     let home = state.map_or_else(|| temporary.path().to_owned(), PathBuf::from);
     fs::create_dir_all(&home)?;
-    let cursor_file = home.join("cursor");
-    let cursor = Cursor(fs::read(&cursor_file).unwrap_or_default());
 
     let mut printer = Printer { is_quiet: arguments.iter().any(|a| a == "--count"), counts: BTreeMap::new() };
     let context = Context { scratch: home.join("scratch"), home };
-    let cursor = SourceSpec::parse(source, Options::default())?.open(&context)?.scan(&cursor, &mut printer)?;
-    fs::write(cursor_file, cursor.0)?;
+    for (number, part) in SourceSpec::parse(source, Options::default())?.parts()?.iter().enumerate() {
+        let cursor_file = context.home.join(format!("cursor-{number}"));
+        let mut source = part.open(&context)?;
+        loop {
+            let scanned = source.scan(&Cursor(fs::read(&cursor_file).unwrap_or_default()), &mut printer)?;
+            fs::write(&cursor_file, scanned.cursor.0)?;
+            if scanned.lag.amount == 0 {
+                break;
+            }
+        }
+    }
     eprintln!("{:?}", printer.counts);
     Ok(())
 }

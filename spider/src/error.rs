@@ -12,7 +12,9 @@ use crate::Stopped;
 pub enum SourceError {
     #[error("the scan was stopped")]
     Stopped,
-    #[error("the source is not valid ({0}); give a folder, a file, an http(s):// URL, or - for standard input")]
+    #[error(
+        "the source is not valid ({0}); give a folder, a file, an http(s):// URL, evm:FILE, or - for standard input"
+    )]
     BadSource(String),
     #[error("{option} is not valid: {problem}")]
     BadOption { option: &'static str, problem: String },
@@ -32,6 +34,17 @@ pub enum SourceError {
     TurnedPrivate { host: String },
     #[error("the crawl's journal {path} cannot be written ({cause}); check the disk's space and permissions")]
     Journal { path: PathBuf, cause: io::Error },
+    #[error("{}{}: {problem}", path.display(), line.map(|line| format!(":{line}")).unwrap_or_default())]
+    BadConfig { path: PathBuf, line: Option<usize>, problem: String },
+    #[error("the node of chain {chain_id} failed: {cause}")]
+    Node { chain_id: u64, cause: String },
+    #[error("the node at rpc_url serves chain {found}, not chain {expected}; correct rpc_url or chain_id")]
+    WrongChain { expected: u64, found: u64 },
+    #[error(
+        "chain {chain_id} has replaced block {block}, which was indexed as confirmed; raise confirmations (now \
+         {confirmations}), then forget the source with --drop-source and add it again"
+    )]
+    DeepReorganisation { chain_id: u64, block: u64, confirmations: u64 },
 }
 
 impl From<Stopped> for SourceError {
@@ -41,6 +54,13 @@ impl From<Stopped> for SourceError {
 }
 
 impl SourceError {
+    /// Whether trying again cannot help until the user has changed something.
+    pub fn is_permanent(&self) -> bool {
+        use SourceError::*;
+        matches!(self, BadSource(_) | BadOption { .. } | BadConfig { .. } | InsideHome(_))
+            || matches!(self, WrongChain { .. } | DeepReorganisation { .. })
+    }
+
     pub(crate) fn at_path(path: &Path, cause: io::Error) -> Self {
         match cause.kind() {
             io::ErrorKind::NotFound => Self::Missing(path.to_owned()),

@@ -2,7 +2,8 @@
 //!
 //! [`SourceSpec::parse`] recognises what the user named, [`SourceSpec::open`] makes a [`Source`] of it, and
 //! [`Source::scan`] hands every [`Item`] to a [`Sink`]. The [`Cursor`] that a scan returns lets the next one pass over
-//! what has not changed. `examples/scan.rs` is a whole program, and `docs/sources.md` describes the behaviour.
+//! what has not changed, and [`Source::follow`] tells when to scan again.
+//! `examples/scan.rs` is a whole program, and `docs/sources.md` describes the behaviour.
 
 mod address;
 mod date;
@@ -27,5 +28,5 @@ pub use document::{
 pub use error::SourceError;
 pub use extract::pdf::run_helper_if_asked;
 pub use skip::{Reason, Skip};
-pub use source::{Context, Cursor, Item, Sink, Source, Stopped};
+pub use source::{Context, Coverage, Cursor, Item, Lag, Scanned, Sink, Source, Stopped};
 pub use spec::{Options, SourceSpec};

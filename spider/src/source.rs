@@ -1,6 +1,8 @@
 //! The contract between a source and the indexer that consumes it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -9,10 +11,58 @@ use crate::{Document, Skip, SourceError};
 
 /// Something that yields documents.
 pub trait Source: Send {
-    /// Mentions every URL that belongs in the index, as a document or as unchanged since `cursor`.
+    /// Takes one step from `cursor`. To get everything, call again with the new cursor until the lag is zero.
     ///
-    /// It blocks, and calls `sink` on the calling thread only. Commit the returned cursor together with the items.
-    fn scan(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Cursor, SourceError>;
+    /// It blocks, and calls `sink` on the calling thread only. Commit the returned cursor together with the items. If
+    /// a step fails or its result is thrown away, pass the older cursor again.
+    fn scan(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Scanned, SourceError>;
+
+    /// Prepares to be followed, and gives how often to scan even without a wake. Call it once, before the first scan.
+    ///
+    /// `wake` is called from any thread when something may have changed. The caller debounces.
+    fn follow(&mut self, wake: Arc<dyn Fn() + Send + Sync>) -> Duration;
+}
+
+/// The result of one step.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Scanned {
+    /// Where the next step starts. It equals the old one if nothing has changed.
+    pub cursor: Cursor,
+    /// What becomes of the documents that the step did not mention.
+    pub coverage: Coverage,
+    /// What is left to read.
+    pub lag: Lag,
+    /// How long this step's [`Item::Unconfirmed`] documents may stay if no later step succeeds.
+    pub tip_lifetime: Option<Duration>,
+}
+
+impl Scanned {
+    pub(crate) fn at_head(cursor: Cursor, coverage: Coverage) -> Self {
+        Self { cursor, coverage, lag: Lag::default(), tip_lifetime: None }
+    }
+}
+
+/// How much of its source a step speaks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Coverage {
+    /// It mentioned every URL that belongs in the index: the rest are gone.
+    Whole,
+    /// It gave only what is new since the cursor: the rest stay.
+    Additions,
+    /// As `Whole`, of a followed JSON Lines file that was replaced or truncated. The caller decides whether that was a
+    /// rotation, and the old documents stay, or a rewrite.
+    Restarted,
+}
+
+/// How far a cursor is behind its source. The default is at the head.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Lag {
+    /// How many units are unread.
+    pub amount: u64,
+    /// `"blocks"` or `"bytes"`. It may be empty at the head.
+    pub unit: &'static str,
+    /// Whether that is beyond the source's livefill threshold.
+    pub is_far: bool,
 }
 
 /// The consumer of a scan. It may block, which holds the source back.
@@ -37,6 +87,9 @@ impl Sink for Vec<Item> {
 pub enum Item {
     /// A document that is new, or may have changed.
     Document(Document),
+    /// A document that may yet be undone. Those of a successful step replace all of the source's earlier ones, so a
+    /// step that gives none leaves none.
+    Unconfirmed(Document),
     /// A document that stays as it is.
     Unchanged {
         /// Its URL.

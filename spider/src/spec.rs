@@ -1,7 +1,9 @@
 //! What an index remembers of a source: where it is and how to read it.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -28,6 +30,8 @@ pub struct Options {
     pub rate: Option<f64>,
     /// The most pages that a crawl takes.
     pub max_pages: Option<u64>,
+    /// How often a followed site or feed is read again.
+    pub refresh: Option<Duration>,
 }
 
 /// The checked form of the options that every kind of source applies.
@@ -41,6 +45,8 @@ pub(crate) struct Rules {
 impl Options {
     /// One request a day. A lower rate is a typing error, and its interval could overflow the clock.
     const MIN_RATE: f64 = 1.0 / 86_400.0;
+    /// Up to a year. A longer interval is a typing error, and could overflow the clock.
+    const REFRESH: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(366 * 24);
 
     fn rules(&self) -> Result<Rules, SourceError> {
         let refuse = |option, problem: &str| Err(SourceError::BadOption { option, problem: problem.to_owned() });
@@ -49,6 +55,9 @@ impl Options {
         }
         if self.max_pages == Some(0) {
             return refuse("--max-pages", "give 1 or more");
+        }
+        if self.refresh.is_some_and(|refresh| !Self::REFRESH.contains(&refresh)) {
+            return refuse("--refresh", "give an interval from one second to one year");
         }
         Ok(Rules {
             base: BaseUrl::parse(self.base_url.as_deref())?,
@@ -92,6 +101,16 @@ impl SourceSpec {
             }
             (a, b) => a == b,
         }
+    }
+
+    /// The sources that it consists of, each with a cursor of its own.
+    pub fn parts(&self) -> Result<Vec<Self>, SourceError> {
+        Ok(vec![self.clone()])
+    }
+
+    /// The source as the user named it, for a part; otherwise itself.
+    pub fn whole(&self) -> Self {
+        self.clone()
     }
 
     /// The options that it was given.

@@ -9,6 +9,8 @@ mod table;
 mod warc;
 
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use self::input::Input;
 use self::input::{Kind, Meter};
@@ -16,12 +18,15 @@ use crate::document::Draft;
 use crate::fields::{Record, Role};
 use crate::output::Output;
 use crate::spec::Rules;
-use crate::{Cursor, Reason, Sink, Source, SourceError, Stopped};
+use crate::{Coverage, Cursor, Reason, Scanned, Sink, Source, SourceError, Stopped};
 
 const EXPECTED_JSON: &str = r#"JSON Lines or a JSON array of objects like {"url": "…", "title": "…", "body": "…"}"#;
 const EXPECTED_TABLE: &str = "a header row with the columns url (or link, id) and body (or text, content), then rows";
 const EXPECTED_WARC: &str = "WARC records of HTML, PDF or text pages";
 const EXPECTED_ANY: &str = "JSON Lines, a JSON array, CSV or TSV with the fields url and body, or WARC";
+
+/// An interval that does not end in practice, and does not overflow a clock.
+pub(crate) const NEVER: Duration = Duration::from_hours(366 * 24);
 
 pub(crate) struct StandardInput {
     pub rules: Rules,
@@ -32,9 +37,14 @@ impl StandardInput {
 }
 
 impl Source for StandardInput {
-    fn scan(&mut self, _: &Cursor, sink: &mut dyn Sink) -> Result<Cursor, SourceError> {
+    fn scan(&mut self, _: &Cursor, sink: &mut dyn Sink) -> Result<Scanned, SourceError> {
         let input = Input::open(io::stdin(), "", None).map_err(|error| Failure::Io(error).at(Self::NAME))?;
-        scan(input, Self::NAME, &self.rules, sink)
+        scan(input, Self::NAME, &self.rules, sink).map(|cursor| Scanned::at_head(cursor, Coverage::Whole))
+    }
+
+    /// A scan reads to the end, after which there is nothing to wait for.
+    fn follow(&mut self, _: Arc<dyn Fn() + Send + Sync>) -> Duration {
+        NEVER
     }
 }
 

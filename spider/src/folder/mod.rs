@@ -7,7 +7,8 @@ mod walk;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use self::file::{FileEntry, Stamp};
 use self::walk::Found;
@@ -16,7 +17,7 @@ use crate::export::{self, Input};
 use crate::extract::Format;
 use crate::output::Output;
 use crate::spec::Rules;
-use crate::{Cursor, MAX_INPUT_BYTES, Reason, Sink, Source, SourceError, Stopped, parallel};
+use crate::{Coverage, Cursor, MAX_INPUT_BYTES, Reason, Scanned, Sink, Source, SourceError, Stopped, parallel};
 
 const EXPECTED: &str = "HTML, Markdown, PDF or text files";
 
@@ -30,7 +31,17 @@ pub(crate) struct LocalSource {
 }
 
 impl Source for LocalSource {
-    fn scan(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Cursor, SourceError> {
+    fn scan(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Scanned, SourceError> {
+        self.scan_path(cursor, sink).map(|cursor| Scanned::at_head(cursor, Coverage::Whole))
+    }
+
+    fn follow(&mut self, _: Arc<dyn Fn() + Send + Sync>) -> Duration {
+        Duration::from_secs(1)
+    }
+}
+
+impl LocalSource {
+    fn scan_path(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Cursor, SourceError> {
         let failed = |error| SourceError::at_path(&self.path, error);
         let metadata = fs::metadata(&self.path).map_err(failed)?;
         // A pipe such as /dev/stdin has no canonical path.

@@ -15,6 +15,8 @@ mod robots;
 mod scope;
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -30,10 +32,12 @@ use self::pace::Pace;
 use self::robots::{RobotsFile, RobotsRules};
 use self::scope::Scope;
 use crate::filter::Filter;
-use crate::{Cursor, Options, Sink, Source, SourceError};
+use crate::{Coverage, Cursor, Options, Scanned, Sink, Source, SourceError};
 
 /// A guess: more than nearly any one publisher's site.
 const DEFAULT_MAX_PAGES: u64 = 100_000;
+/// A refresh asks for every known page, so it is rare. A guess, and a usual interval for feed readers.
+const DEFAULT_REFRESH: Duration = Duration::from_hours(1);
 
 pub(crate) struct Site {
     /// With its credentials, if it has any.
@@ -53,7 +57,7 @@ struct Memory {
 }
 
 impl Source for Site {
-    fn scan(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Cursor, SourceError> {
+    fn scan(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Scanned, SourceError> {
         let memory: Memory = cursor.decode();
         let scope = Scope::new(&self.start);
         let peer = Peer::find(&self.start, self.lookup).map_err(|cause| scope.unreachable(cause))?;
@@ -66,14 +70,20 @@ impl Source for Site {
         let mut robots = RobotsRules::new(&client, &scope, memory.robots);
         let sitemaps = robots.sitemaps().map_err(|cause| scope.unreachable(cause))?;
 
-        let journal = Journal::open(&self.scratch, &Cursor::encode(&(cursor, scope.start(), &self.options)).0)?;
+        let crawl_options = Options { refresh: None, ..self.options.clone() };
+        let journal = Journal::open(&self.scratch, &Cursor::encode(&(cursor, scope.start(), crawl_options)).0)?;
         let fetcher = Fetcher { client: &client, scope: &scope, journal: &journal };
         let frontier = Frontier::new(memory.entries, self.options.max_pages.unwrap_or(DEFAULT_MAX_PAGES));
         let entries = Crawl::new(&fetcher, &mut robots, &self.filter, frontier, sink).run(sitemaps);
         if !matches!(entries, Err(SourceError::Stopped)) {
             journal.remove()?;
         }
-        Ok(Cursor::encode(&Memory { was_public: is_public, robots: robots.into_files(), entries: entries? }))
+        let memory = Memory { was_public: is_public, robots: robots.into_files(), entries: entries? };
+        Ok(Scanned::at_head(Cursor::encode(&memory), Coverage::Whole))
+    }
+
+    fn follow(&mut self, _: Arc<dyn Fn() + Send + Sync>) -> Duration {
+        self.options.refresh.unwrap_or(DEFAULT_REFRESH)
     }
 }
 

@@ -35,7 +35,8 @@ impl Workspace {
     pub fn scan_into(&mut self, source: &str, sink: &mut dyn Sink) -> Result<(), SourceError> {
         let source = if source.contains("://") { source.to_owned() } else { self.path(source).display().to_string() };
         let context = Context { home: self.path("home"), scratch: self.path("home/scratch") };
-        self.cursor = SourceSpec::parse(&source, self.options.clone())?.open(&context)?.scan(&self.cursor, sink)?;
+        self.cursor =
+            SourceSpec::parse(&source, self.options.clone())?.open(&context)?.scan(&self.cursor, sink)?.cursor;
         Ok(())
     }
 
@@ -73,6 +74,7 @@ impl Found {
         let url = |item: &Item| match item {
             Item::Document(document) => Some(self.short(&document.url)),
             Item::Unchanged { url } => Some(format!("={}", self.short(url))),
+            Item::Unconfirmed(document) => Some(format!("?{}", self.short(&document.url))),
             Item::Skipped(_) => None,
         };
         self.items.iter().filter_map(url).collect()
