@@ -46,6 +46,13 @@ pub(crate) fn without_secrets(mut url: Url) -> Url {
     url
 }
 
+/// The `Authorization` header for a URL's user and password, if it has any.
+pub(crate) fn basic_authorization(url: &Url) -> Option<String> {
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let bytes: Vec<u8> = percent_decode_str(&pair).collect();
+    (pair != ":").then(|| format!("Basic {}", data_encoding::BASE64.encode(&bytes)))
+}
+
 /// The last part of a URL's path, or else its host: the title of a page that has none.
 pub(crate) fn file_name(url: &Url) -> String {
     let name = url.path().rsplit('/').find(|segment| !segment.is_empty()).or(url.host_str());

@@ -1,4 +1,4 @@
-//! Turns folders, web sites and exports into documents.
+//! Turns folders, web sites, exports and contract logs into documents.
 //!
 //! [`SourceSpec::parse`] recognises what the user named, [`SourceSpec::open`] makes a [`Source`] of it, and
 //! [`Source::scan`] hands every [`Item`] to a [`Sink`]. The [`Cursor`] that a scan returns lets the next one pass over
@@ -10,16 +10,19 @@ mod date;
 mod decode;
 mod document;
 mod error;
+mod evm;
 mod export;
 mod extract;
 mod fields;
 mod filter;
 mod folder;
+mod http;
 mod output;
 mod parallel;
 mod skip;
 mod source;
 mod spec;
+mod stamp;
 mod web;
 
 pub use document::{

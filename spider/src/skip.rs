@@ -80,6 +80,10 @@ pub enum Reason {
     AmbiguousDate(String),
     #[error("indexed, but its front matter was read as text: {0}")]
     BadFrontMatter(String),
+    #[error("it is a config of chains, and its rpc_url may hold a token; to index their logs, name it as evm:FILE")]
+    ChainConfig,
+    #[error("changes in it are found only by the periodic rescan: {0}")]
+    Unwatched(String),
 }
 
 impl Reason {
@@ -116,6 +120,8 @@ impl Reason {
             Self::BadDate(_) => "bad date",
             Self::AmbiguousDate(_) => "ambiguous date",
             Self::BadFrontMatter(_) => "bad front matter",
+            Self::ChainConfig => "config of chains",
+            Self::Unwatched(_) => "no file events",
         }
     }
 
@@ -129,7 +135,7 @@ impl Reason {
     /// Whether the document went in all the same, and only a part of it was left out.
     pub fn is_note(&self) -> bool {
         use Reason::*;
-        matches!(self, TitleCut | TagsDropped { .. } | BadDate(_) | AmbiguousDate(_) | BadFrontMatter(_))
+        matches!(self, TitleCut | TagsDropped { .. } | BadDate(_) | AmbiguousDate(_) | BadFrontMatter(_) | Unwatched(_))
     }
 
     pub(crate) fn unreadable(cause: impl ToString) -> Self {

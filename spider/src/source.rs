@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Document, Skip, SourceError};
 
+/// An interval that does not end in practice, and does not overflow a clock.
+pub(crate) const NEVER: Duration = Duration::from_hours(366 * 24);
+
 /// Something that yields documents.
 pub trait Source: Send {
     /// Takes one step from `cursor`. To get everything, call again with the new cursor until the lag is zero.
@@ -116,15 +119,25 @@ pub struct Context {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor(pub Vec<u8>);
 
+/// Whose cursor it is. What is at a path can change its kind, and must not read the cursor of another.
+#[derive(Clone, Copy)]
+pub(crate) enum CursorKind {
+    Site,
+    Files,
+    Export,
+    Lines,
+    Contract,
+}
+
 impl Cursor {
     /// Raise it when a cursor's layout or the extracted text changes: everything is then read afresh.
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
 
-    pub(crate) fn encode(state: &impl Serialize) -> Self {
-        Self(postcard::to_extend(state, vec![Self::VERSION]).unwrap_or_default())
+    pub(crate) fn encode(kind: CursorKind, state: &impl Serialize) -> Self {
+        Self(postcard::to_extend(state, vec![Self::VERSION, kind as u8]).unwrap_or_default())
     }
 
-    pub(crate) fn decode<T: DeserializeOwned + Default>(&self) -> T {
-        self.0.strip_prefix(&[Self::VERSION]).and_then(|state| postcard::from_bytes(state).ok()).unwrap_or_default()
+    pub(crate) fn decode<T: DeserializeOwned>(&self, kind: CursorKind) -> Option<T> {
+        postcard::from_bytes(self.0.strip_prefix(&[Self::VERSION, kind as u8])?).ok()
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::address::{BaseUrl, without_secrets};
+use crate::evm::{self, ContractId};
 use crate::export::StandardInput;
 use crate::filter::Filter;
 use crate::folder::LocalSource;
@@ -80,10 +81,15 @@ enum Location {
     StandardInput,
     Path(PathBuf),
     Site(Url),
+    /// A config of chains, or one contract in it. The RPC address stays in the file.
+    Evm {
+        config: PathBuf,
+        contract: Option<ContractId>,
+    },
 }
 
 impl SourceSpec {
-    /// Recognises a path, an `http(s)://` URL or `-` for standard input. A path need not exist.
+    /// Recognises a path, an `http(s)://` URL, `evm:FILE` or `-` for standard input. A path need not exist.
     pub fn parse(argument: &str, options: Options) -> Result<Self, SourceError> {
         options.rules()?;
         Ok(Self { location: Location::parse(argument).map_err(SourceError::BadSource)?, options })
@@ -92,8 +98,9 @@ impl SourceSpec {
     /// Whether both name one place, whatever their options and credentials.
     pub fn same_place(&self, other: &Self) -> bool {
         match (&self.location, &other.location) {
-            (Location::Path(a), Location::Path(b)) => {
-                a == b || matches!((a.canonicalize(), b.canonicalize()), (Ok(a), Ok(b)) if a == b)
+            (Location::Path(a), Location::Path(b)) => same_path(a, b),
+            (Location::Evm { config: a, contract: of_a }, Location::Evm { config: b, contract: of_b }) => {
+                of_a == of_b && same_path(a, b)
             }
             (Location::Site(a), Location::Site(b)) => {
                 let plain = |url: &Url| without_secrets(url.clone()).as_str().trim_end_matches('/').to_owned();
@@ -104,13 +111,25 @@ impl SourceSpec {
     }
 
     /// The sources that it consists of, each with a cursor of its own.
+    ///
+    /// For an EVM config, or any part of one, it reads the file and gives a part for each contract that is listed now.
+    /// Any other source gives itself.
     pub fn parts(&self) -> Result<Vec<Self>, SourceError> {
-        Ok(vec![self.clone()])
+        let Location::Evm { config, .. } = &self.location else { return Ok(vec![self.clone()]) };
+        Ok(evm::contracts(config)?.into_iter().map(|contract| self.with_contract(Some(contract))).collect())
     }
 
     /// The source as the user named it, for a part; otherwise itself.
     pub fn whole(&self) -> Self {
-        self.clone()
+        self.with_contract(None)
+    }
+
+    fn with_contract(&self, wanted: Option<ContractId>) -> Self {
+        let mut spec = self.clone();
+        if let Location::Evm { contract, .. } = &mut spec.location {
+            *contract = wanted;
+        }
+        spec
     }
 
     /// The options that it was given.
@@ -136,7 +155,7 @@ impl SourceSpec {
 
     /// Whether it is a path at which there is nothing.
     pub fn is_missing(&self) -> bool {
-        matches!(&self.location, Location::Path(path) if !path.exists())
+        matches!(&self.location, Location::Path(path) | Location::Evm { config: path, .. } if !path.exists())
     }
 
     /// Whether it can be scanned again. Standard input cannot.
@@ -144,12 +163,13 @@ impl SourceSpec {
         self.location != Location::StandardInput
     }
 
-    /// Makes the source. Whether it exists is found out by each scan.
+    /// Makes the source. Whether it exists is found out by each scan, but an EVM config is read now.
     pub fn open(&self, context: &Context) -> Result<Box<dyn Source>, SourceError> {
         let rules = self.options.rules()?;
         Ok(match &self.location {
             Location::StandardInput => Box::new(StandardInput { rules }),
-            Location::Path(path) => Box::new(LocalSource { path: path.clone(), home: context.home.clone(), rules }),
+            Location::Path(path) => Box::new(LocalSource::new(path.clone(), context.home.clone(), rules)),
+            Location::Evm { config, contract } => evm::open(config, *contract)?,
             Location::Site(start) => Box::new(Site {
                 start: start.clone(),
                 options: self.options.clone(),
@@ -161,26 +181,38 @@ impl SourceSpec {
     }
 }
 
+fn same_path(a: &Path, b: &Path) -> bool {
+    a == b || matches!((a.canonicalize(), b.canonicalize()), (Ok(a), Ok(b)) if a == b)
+}
+
 impl Location {
     /// The error never repeats the argument, which may hold a password.
     fn parse(argument: &str) -> Result<Self, String> {
         if argument == "-" {
             return Ok(Self::StandardInput);
         }
+        if let Some(config) = argument.strip_prefix("evm:") {
+            if config.is_empty() || config.starts_with("//") || config.contains("://") {
+                return Err("evm: takes the path of a config file, and the RPC address goes in that file".into());
+            }
+            return Ok(Self::Evm { config: Self::absolute(Path::new(config))?, contract: None });
+        }
         let is_url = argument.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '\\']));
         if !is_url {
-            return Self::from_path(Path::new(argument));
+            return Self::absolute(Path::new(argument)).map(Self::Path);
         }
         let url = Url::parse(argument).map_err(|error| error.to_string())?;
         match url.scheme() {
             "http" | "https" => Ok(Self::Site(url)),
-            "file" => Self::from_path(&url.to_file_path().map_err(|()| "a file URL of another machine")?),
+            "file" => {
+                Self::absolute(&url.to_file_path().map_err(|()| "a file URL of another machine")?).map(Self::Path)
+            }
             scheme => Err(format!("{scheme}:// is not supported")),
         }
     }
 
     /// Symbolic links stay in the path, so that a source such as `current` follows its link when that is moved.
-    fn from_path(path: &Path) -> Result<Self, String> {
+    fn absolute(path: &Path) -> Result<PathBuf, String> {
         let mut absolute = PathBuf::new();
         for component in std::path::absolute(path).map_err(|error| error.to_string())?.components() {
             if component == Component::ParentDir {
@@ -191,7 +223,7 @@ impl Location {
             }
         }
         absolute.to_str().ok_or("the path of the current folder is not Unicode")?;
-        Ok(Self::Path(absolute))
+        Ok(absolute)
     }
 }
 
@@ -201,6 +233,8 @@ impl fmt::Display for Location {
             Self::StandardInput => f.write_str(StandardInput::NAME),
             Self::Path(path) => path.display().fmt(f),
             Self::Site(url) => without_secrets(url.clone()).fmt(f),
+            Self::Evm { config, contract: None } => write!(f, "evm:{}", config.display()),
+            Self::Evm { config, contract: Some(contract) } => write!(f, "evm:{}#{contract}", config.display()),
         }
     }
 }
@@ -227,7 +261,7 @@ mod tests {
 
     #[test]
     fn every_kind_survives_postcard() {
-        for spec in ["-", "no/such/folder", "https://ann:secret@example.org/docs/"].map(spec) {
+        for spec in ["-", "no/such/folder", "evm:chains.yaml", "https://ann:secret@example.org/docs/"].map(spec) {
             assert_eq!(postcard::from_bytes::<SourceSpec>(&postcard::to_stdvec(&spec).unwrap()).unwrap(), spec);
         }
     }

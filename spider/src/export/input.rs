@@ -16,7 +16,7 @@ use crate::extract::extension;
 use crate::skip::excerpt;
 
 /// The size of the sample that tells the kind, and of each read. A guess that fits a processor's second cache.
-const BUFFER_BYTES: usize = 128 << 10;
+pub(super) const BUFFER_BYTES: usize = 128 << 10;
 /// How many times gzip may expand, past the first [`MAX_INPUT_BYTES`]. Text gives under 20, and a bomb about 1,000.
 const MAX_EXPANSION: u64 = 200;
 
@@ -38,17 +38,19 @@ pub(crate) struct Input {
     pub(super) is_blank: bool,
     pub(super) first_line: String,
     is_compressed: bool,
+    is_utf16: bool,
 }
 
 impl Input {
     pub fn open(source: impl Read + 'static, name: &str, size: Option<u64>) -> io::Result<Self> {
-        let meter = Meter { read: Rc::default(), total: size };
-        let (mut head, mut stream) = peek(Metered { source, meter: meter.clone() })?;
+        let meter = Meter::new(0, size);
+        let (mut head, mut stream) = peek(meter.count(source))?;
         let is_compressed = head.starts_with(GZIP_MAGIC);
         if is_compressed {
             (head, stream) = peek(Expanding { source: MultiGzDecoder::new(stream), meter: meter.clone(), written: 0 })?;
         }
-        if Encoding::for_bom(&head).is_some() {
+        let marked = Encoding::for_bom(&head).map(|(encoding, _)| encoding);
+        if marked.is_some() {
             (head, stream) = peek(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(stream))?;
         }
         let kind = recognise(&head, &extension(name.to_ascii_lowercase().trim_end_matches(".gz")));
@@ -69,7 +71,13 @@ impl Input {
             is_blank,
             first_line,
             is_compressed,
+            is_utf16: marked.is_some_and(|encoding| encoding != UTF_8),
         })
+    }
+
+    /// Whether it is JSON Lines that can be read from the start of any line.
+    pub fn is_plain_lines(&self) -> bool {
+        matches!(self.kind, Some(Kind::Json(Layout::Lines))) && !self.is_compressed && !self.is_utf16
     }
 
     /// Whether it can only be meant as a set of records, and not as one document.
@@ -113,6 +121,14 @@ pub(super) struct Meter {
 }
 
 impl Meter {
+    pub fn new(read: u64, total: Option<u64>) -> Self {
+        Self { read: Rc::new(Cell::new(read)), total }
+    }
+
+    pub fn count<R: Read>(&self, source: R) -> impl Read + use<R> {
+        Metered { source, meter: self.clone() }
+    }
+
     pub fn bytes_read(&self) -> u64 {
         self.read.get()
     }

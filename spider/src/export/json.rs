@@ -1,11 +1,12 @@
 //! JSON Lines and JSON arrays. Each record is read straight into its fields, with no tree in between.
 
 use std::fmt;
+use std::io::BufRead;
 
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::input::Reader;
-use super::split::{Lines, Values, for_each_record};
+use super::split::{Boundary, Lines, Values, for_each_record};
 use super::{Failure, Records};
 use crate::Reason;
 use crate::decode::decode;
@@ -45,11 +46,24 @@ pub(super) fn starts_with_record(head: &[u8]) -> bool {
 }
 
 pub(super) fn read(reader: Reader, layout: Layout, records: &mut Records<'_>) -> Result<(), Failure> {
-    let each = |line, bytes: Result<&[u8], Reason>| records.put(line, bytes.and_then(parse));
     match layout {
-        Layout::Lines => for_each_record(reader, Lines, each),
-        Layout::Values => for_each_record(reader, Values::default(), each),
+        Layout::Lines => read_lines(reader, 1, records),
+        Layout::Values => {
+            for_each_record(reader, Values::default(), 1, |line, bytes| records.put(line, bytes.and_then(parse)))
+        }
     }
+    .map(drop)
+}
+
+/// Reads from the line with this number, and gives the number of the line at the reader's end.
+pub(super) fn read_lines(reader: impl BufRead, line: u64, records: &mut Records<'_>) -> Result<u64, Failure> {
+    for_each_record(reader, Lines, line, |line, bytes| records.put(line, bytes.and_then(parse)))
+}
+
+/// Whether a line without a line end is a whole record.
+pub(super) fn is_whole(line: &[u8]) -> bool {
+    let record = &line[line.iter().take_while(|&&byte| Lines.is_filler(byte)).count()..];
+    matches!(record.trim_ascii_end().last(), Some(b'}' | b',')) && parse(record).is_ok()
 }
 
 fn parse(bytes: &[u8]) -> Result<Record, Reason> {

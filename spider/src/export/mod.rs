@@ -1,9 +1,13 @@
 //! Exports: one stream that holds many documents.
 //!
-//! Each scan reads the whole stream, in bounded memory, so the cursor is empty.
+//! A stream is read whole, in bounded memory. Only a plain JSON Lines file is read from where it was left.
 
+mod growing;
 mod input;
 mod json;
+mod line_ends;
+mod prefix;
+mod rotation;
 mod split;
 mod table;
 mod warc;
@@ -12,11 +16,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::growing::GrowingFile;
 pub(crate) use self::input::Input;
 use self::input::{Kind, Meter};
 use crate::document::Draft;
 use crate::fields::{Record, Role};
 use crate::output::Output;
+use crate::source::NEVER;
 use crate::spec::Rules;
 use crate::{Coverage, Cursor, Reason, Scanned, Sink, Source, SourceError, Stopped};
 
@@ -24,9 +30,6 @@ const EXPECTED_JSON: &str = r#"JSON Lines or a JSON array of objects like {"url"
 const EXPECTED_TABLE: &str = "a header row with the columns url (or link, id) and body (or text, content), then rows";
 const EXPECTED_WARC: &str = "WARC records of HTML, PDF or text pages";
 const EXPECTED_ANY: &str = "JSON Lines, a JSON array, CSV or TSV with the fields url and body, or WARC";
-
-/// An interval that does not end in practice, and does not overflow a clock.
-pub(crate) const NEVER: Duration = Duration::from_hours(366 * 24);
 
 pub(crate) struct StandardInput {
     pub rules: Rules,
@@ -39,7 +42,7 @@ impl StandardInput {
 impl Source for StandardInput {
     fn scan(&mut self, _: &Cursor, sink: &mut dyn Sink) -> Result<Scanned, SourceError> {
         let input = Input::open(io::stdin(), "", None).map_err(|error| Failure::Io(error).at(Self::NAME))?;
-        scan(input, Self::NAME, &self.rules, sink).map(|cursor| Scanned::at_head(cursor, Coverage::Whole))
+        scan(input, Self::NAME, &self.rules, sink).map(|()| Scanned::at_head(Cursor::default(), Coverage::Whole))
     }
 
     /// A scan reads to the end, after which there is nothing to wait for.
@@ -48,12 +51,12 @@ impl Source for StandardInput {
     }
 }
 
-pub(crate) fn scan(input: Input, name: &str, rules: &Rules, sink: &mut dyn Sink) -> Result<Cursor, SourceError> {
-    let mut records = Records { name, rules, output: Output::new(sink), meter: input.meter.clone(), reported: 0 };
+pub(crate) fn scan(input: Input, name: &str, rules: &Rules, sink: &mut dyn Sink) -> Result<(), SourceError> {
+    let mut records = Records::new(name, rules, sink, input.meter.clone());
     let nothing_in =
         |found: &str, expected| SourceError::NoDocuments { place: name.into(), found: found.into(), expected };
     let (outcome, expected) = match input.kind {
-        _ if input.is_blank => return Ok(Cursor::default()),
+        _ if input.is_blank => return Ok(()),
         Some(Kind::Json(layout)) => (json::read(input.reader, layout, &mut records), EXPECTED_JSON),
         Some(Kind::Table(Some(dialect))) => (table::read(input.reader, dialect, &mut records), EXPECTED_TABLE),
         Some(Kind::Warc) => (warc::read(input.reader, &mut records), EXPECTED_WARC),
@@ -64,7 +67,7 @@ pub(crate) fn scan(input: Input, name: &str, rules: &Rules, sink: &mut dyn Sink)
     };
     outcome.map_err(|failure| failure.at(name))?;
     records.report_progress();
-    records.output.finish(name, expected).map(|()| Cursor::default())
+    records.output.finish(name, expected)
 }
 
 /// What ends the reading of a stream. The documents after the damage are unknown, so the scan fails as a whole.
@@ -105,11 +108,18 @@ struct Records<'a> {
     output: Output<'a>,
     meter: Meter,
     reported: u64,
+    /// Whether the last record was.
+    is_cut_short: bool,
 }
 
-impl Records<'_> {
+impl<'a> Records<'a> {
+    fn new(name: &'a str, rules: &'a Rules, sink: &'a mut dyn Sink, meter: Meter) -> Self {
+        Self { name, rules, output: Output::new(sink), meter, reported: 0, is_cut_short: false }
+    }
+
     fn put(&mut self, line: u64, record: Result<Record, Reason>) -> Result<(), Stopped> {
         let draft = record.and_then(|record| self.draft(record));
+        self.is_cut_short = matches!(draft, Err(Reason::CutShort));
         self.report_progress();
         self.output.emit(|| format!("{}:{line}", self.name), draft)
     }

@@ -17,12 +17,15 @@ pub(super) trait Boundary {
 }
 
 /// Calls `each` with every record and the number of its first line. Most records are never copied.
+///
+/// `line` is the number of the line at the reader's start. It gives that of the line at its end.
 pub(super) fn for_each_record(
     mut reader: impl BufRead,
     mut boundary: impl Boundary,
+    mut line: u64,
     mut each: impl FnMut(u64, Result<&[u8], Reason>) -> Result<(), Stopped>,
-) -> Result<(), Failure> {
-    let (mut line, mut first_line) = (1, 1);
+) -> Result<u64, Failure> {
+    let mut first_line = line;
     let mut partial = Vec::new();
     let mut deliver =
         |line, record: &[u8]| each(line, if record.len() > MAX_INPUT_BYTES { Err(TOO_LARGE) } else { Ok(record) });
@@ -56,7 +59,7 @@ pub(super) fn for_each_record(
     if !partial.is_empty() {
         deliver(first_line, &partial)?;
     }
-    Ok(())
+    Ok(line)
 }
 
 /// One record a line.
@@ -136,10 +139,11 @@ mod tests {
 
     fn records(text: &str, capacity: usize, boundary: impl Boundary) -> Vec<String> {
         let mut found = Vec::new();
-        let outcome = for_each_record(BufReader::with_capacity(capacity, text.as_bytes()), boundary, |line, record| {
-            found.push(format!("{line} {}", String::from_utf8_lossy(record.unwrap())));
-            Ok(())
-        });
+        let outcome =
+            for_each_record(BufReader::with_capacity(capacity, text.as_bytes()), boundary, 1, |line, record| {
+                found.push(format!("{line} {}", String::from_utf8_lossy(record.unwrap())));
+                Ok(())
+            });
         assert!(outcome.is_ok());
         found
     }

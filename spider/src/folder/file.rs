@@ -1,20 +1,15 @@
-//! One local file: whether it has changed, and its document.
+//! One local file: its document, unless it holds a secret.
 
 use std::fs::{File, Metadata};
 use std::io::Read;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
 
 use memchr::memmem;
-use serde::{Deserialize, Serialize};
 
 use crate::decode::{TOO_LARGE, read_limited};
 use crate::document::Draft;
 use crate::extract::{Declared, Format, Page, SNIFF_BYTES, Want};
-use crate::{MAX_INPUT_BYTES, Reason};
-
-/// The coarsest clock of a common file system, FAT's. A second edit within one tick leaves the same stamp.
-const CLOCK_TICK: Duration = Duration::from_secs(2);
+use crate::{MAX_INPUT_BYTES, Reason, evm};
 
 pub(super) struct FileEntry {
     pub path: PathBuf,
@@ -23,29 +18,7 @@ pub(super) struct FileEntry {
     pub metadata: Metadata,
 }
 
-/// A hash of what changes when a file does.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Stamp(u64);
-
 impl FileEntry {
-    pub fn stamp(&self) -> Stamp {
-        use std::hash::{Hash, Hasher};
-        let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
-        (self.metadata.len(), self.metadata.modified().ok()).hash(&mut hasher);
-        // Reproducible builds and `cp -p` set the time of modification, but nothing can set this one.
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::MetadataExt;
-            (self.metadata.ctime(), self.metadata.ctime_nsec()).hash(&mut hasher);
-        }
-        Stamp(hasher.finish())
-    }
-
-    /// Whether any edit after `moment` is sure to change the stamp.
-    pub fn had_settled_by(&self, moment: SystemTime) -> bool {
-        self.metadata.modified().is_ok_and(|modified| moment.duration_since(modified).is_ok_and(|age| age > CLOCK_TICK))
-    }
-
     pub fn read(&self, url: String) -> Result<Draft, Reason> {
         let declared = Declared { format: Format::from_name(&self.relative), encoding: None };
         let page = Page::read(&self.bytes(declared.format)?, declared, Want::Text)?;
@@ -54,6 +27,9 @@ impl FileEntry {
         }
         let modified = self.metadata.modified().ok().and_then(|time| jiff::Timestamp::try_from(time).ok());
         let name = self.relative.rsplit('/').next().unwrap_or_default();
+        if evm::looks_like_config(name, &page.draft.document.body) {
+            return Err(Reason::ChainConfig);
+        }
         page.into_draft(url, name, modified.map(jiff::Timestamp::as_second))
     }
 

@@ -8,7 +8,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use crate::decode::decode;
 
 /// A later one overrules an earlier one.
-const FILE_NAMES: [&str; 4] = [".git/info/exclude", ".gitignore", ".ignore", ".spinneyignore"];
+pub(super) const FILE_NAMES: [&str; 4] = [".git/info/exclude", ".gitignore", ".ignore", ".spinneyignore"];
 
 /// The rules of each folder from the outermost to the current one.
 #[derive(Default)]

@@ -1,178 +1,158 @@
 //! A path as a source: a folder of files, one file, or an export.
 
+mod changes;
 mod file;
+mod files;
 mod ignores;
 mod walk;
+mod watch;
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use self::file::{FileEntry, Stamp};
+use self::changes::Changes;
+use self::file::FileEntry;
+use self::files::Files;
 use self::walk::Found;
-use crate::document::Draft;
-use crate::export::{self, Input};
+use self::watch::Watch;
+use crate::export::{self, GrowingFile, Input};
 use crate::extract::Format;
-use crate::output::Output;
+use crate::source::{CursorKind, NEVER};
 use crate::spec::Rules;
-use crate::{Coverage, Cursor, MAX_INPUT_BYTES, Reason, Scanned, Sink, Source, SourceError, Stopped, parallel};
+use crate::stamp::{Stamp, inode};
+use crate::{Coverage, Cursor, Item, Reason, Scanned, Sink, Skip, Source, SourceError, Stopped};
 
-const EXPECTED: &str = "HTML, Markdown, PDF or text files";
-
-/// The indexed files by relative path. One without a stamp is read again whatever its state.
-type Known = BTreeMap<String, Option<Stamp>>;
+/// How often a followed path is scanned without an event. A guess.
+const TICK: Duration = Duration::from_secs(5);
+/// What each file adds to the time between two walks of a whole folder. A file costs about 6 µs, so that is 0.3% of a
+/// core, and leaves as much to the caller.
+const REST_PER_FILE: Duration = Duration::from_millis(2);
+/// A folder is listed, searched for ignore files and watched, which costs about ten times as much.
+const REST_PER_FOLDER: Duration = Duration::from_millis(20);
 
 pub(crate) struct LocalSource {
-    pub path: PathBuf,
-    pub home: PathBuf,
-    pub rules: Rules,
+    path: PathBuf,
+    home: PathBuf,
+    rules: Rules,
+    files: Files,
+    lines: GrowingFile,
+    /// If it is followed.
+    watch: Option<Watch>,
+    baseline: Option<Baseline>,
+}
+
+/// The last scan of a large followed folder. The events since then tell how the folder differs from its cursor.
+struct Baseline {
+    cursor: Cursor,
+    folder: (PathBuf, Option<u64>),
+    next_full_walk: Instant,
 }
 
 impl Source for LocalSource {
     fn scan(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Scanned, SourceError> {
-        self.scan_path(cursor, sink).map(|cursor| Scanned::at_head(cursor, Coverage::Whole))
-    }
-
-    fn follow(&mut self, _: Arc<dyn Fn() + Send + Sync>) -> Duration {
-        Duration::from_secs(1)
-    }
-}
-
-impl LocalSource {
-    fn scan_path(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Cursor, SourceError> {
-        let failed = |error| SourceError::at_path(&self.path, error);
-        let metadata = fs::metadata(&self.path).map_err(failed)?;
         // A pipe such as /dev/stdin has no canonical path.
         let real_path = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let (root, home) = (real_path(&self.path), real_path(&self.home));
+        let baseline = self.baseline.take().filter(|baseline| baseline.cursor == *cursor);
         if root.starts_with(&home) {
             return Err(SourceError::InsideHome(self.path.clone()));
         }
-        if metadata.is_dir() {
-            let found = walk::walk(&root, &home, &self.rules).map_err(failed)?;
-            return self.scan_files(found, cursor, sink);
+        let changes = self.watch.as_mut().map_or(Changes::Anywhere, |watch| watch.aim(&self.path, &root, &home));
+        self.report_watch(sink)?;
+        if !root.is_dir()
+            && let Some(scanned) = self.lines.resume(&self.path, &self.rules, cursor, sink)?
+        {
+            return Ok(scanned);
         }
-        let name = self.path.file_name().map(walk::name_as_text).unwrap_or_default();
-        if !matches!(Format::from_name(&name), Some(Format::Html | Format::Markdown | Format::Pdf)) {
-            let size = metadata.is_file().then_some(metadata.len());
-            let input = File::open(&root).and_then(|file| Input::open(file, &name, size)).map_err(failed)?;
-            if input.is_export() || size.is_none() {
-                return export::scan(input, &self.path.display().to_string(), &self.rules, sink);
+        let metadata = fs::metadata(&self.path).map_err(|error| SourceError::at_path(&self.path, error))?;
+        if !metadata.is_dir() {
+            return self.scan_file(root, metadata, cursor, sink);
+        }
+        let folder = (root, inode(&metadata));
+        let baseline = baseline.filter(|known| known.folder == folder && Instant::now() < known.next_full_walk);
+        let (changes, next_full_walk) = match baseline {
+            Some(baseline) if changes.is_none() => {
+                self.baseline = Some(baseline);
+                return Ok(Scanned::at_head(cursor.clone(), Coverage::Additions));
             }
-        }
-        self.scan_files(vec![Found::File(FileEntry { path: root, relative: name, metadata })], cursor, sink)
+            Some(baseline) if !matches!(changes, Changes::Anywhere) => (changes, Some(baseline.next_full_walk)),
+            _ => (Changes::Anywhere, None),
+        };
+        let (found, rest) = self.walk(&folder.0, &home, &changes)?;
+        self.report_watch(sink)?;
+        let scanned = self.files.scan(&self.path, &self.rules, (found, &changes), cursor, sink)?;
+        let next_full_walk = next_full_walk.or((self.watch.is_some() && rest > TICK).then(|| Instant::now() + rest));
+        self.baseline =
+            next_full_walk.map(|next_full_walk| Baseline { cursor: scanned.cursor.clone(), folder, next_full_walk });
+        Ok(scanned)
     }
-}
 
-enum Outcome {
-    Unchanged(FileEntry),
-    Read(FileEntry, Result<Draft, Reason>),
-    Skipped(String, Reason),
+    /// The interval is short whatever the size, which is not known yet and may grow. A scan that comes too soon for a
+    /// walk of everything looks only where there were events.
+    fn follow(&mut self, wake: Arc<dyn Fn() + Send + Sync>) -> Duration {
+        if fs::metadata(&self.path).is_ok_and(|pipe| !pipe.is_file() && !pipe.is_dir()) {
+            return NEVER;
+        }
+        self.watch = Some(Watch::new(wake));
+        self.lines.follow();
+        TICK
+    }
 }
 
 impl LocalSource {
-    fn scan_files(&self, found: Vec<Found>, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Cursor, SourceError> {
-        // What a tool leaves in a folder whose documents are gone, such as `.git`, does not count as content.
-        let is_empty = found.iter().all(|found| matches!(found, Found::Skipped(_, Reason::Hidden | Reason::Home)));
-        let known: Known = cursor.decode();
-        let mut scan = Scan {
-            rules: &self.rules,
-            known: &known,
-            indexed: Known::new(),
-            output: Output::new(sink),
-            started: SystemTime::now(),
-            done: 0,
-            total: found.iter().map(Found::size).sum(),
+    pub fn new(path: PathBuf, home: PathBuf, rules: Rules) -> Self {
+        Self { path, home, rules, files: Files::default(), lines: GrowingFile::default(), watch: None, baseline: None }
+    }
+
+    /// What is there where `changes` are, and how long a rest such a walk calls for.
+    fn walk(&mut self, root: &Path, home: &Path, changes: &Changes) -> Result<(Vec<Found>, Duration), SourceError> {
+        if let (Some(watch), Changes::Anywhere) = (&mut self.watch, changes) {
+            watch.start_afresh();
+        }
+        let mut rest = Duration::ZERO;
+        let mut on_entering = |folder: &Path| {
+            rest += REST_PER_FOLDER;
+            self.watch.iter_mut().for_each(|watch| watch.enter(folder, folder == root));
         };
-        let jobs = found.into_iter().map(|found| {
-            let bytes = found.size().min(MAX_INPUT_BYTES as u64) as usize;
-            (found, bytes)
-        });
-        parallel::map_in_order(parallel::cores(), jobs, |found| self.examine(found, &known), |done| scan.report(done))?;
-        if !is_empty {
-            scan.output.finish(self.path.display(), EXPECTED)?;
-        }
-        Ok(Cursor::encode(&scan.indexed))
+        let found = walk::walk(root, home, &self.rules, changes, &mut on_entering);
+        self.watch.iter_mut().for_each(Watch::release_unmet);
+        let found = found.map_err(|error| SourceError::at_path(&self.path, error))?;
+        rest += REST_PER_FILE.mul_f64(found.len() as f64);
+        Ok((found, rest))
     }
 
-    fn examine(&self, found: Found, known: &Known) -> Outcome {
-        match found {
-            Found::Skipped(relative, reason) => Outcome::Skipped(relative, reason),
-            Found::File(file) if known.get(&file.relative) == Some(&Some(file.stamp())) => Outcome::Unchanged(file),
-            Found::File(file) => {
-                let draft = file.read(self.rules.base.join_file(&file.relative));
-                Outcome::Read(file, draft)
+    fn report_watch(&mut self, sink: &mut dyn Sink) -> Result<(), Stopped> {
+        let Some(cause) = self.watch.as_mut().and_then(Watch::take_complaint) else { return Ok(()) };
+        sink.item(Item::Skipped(Skip { place: self.path.display().to_string(), reason: Reason::Unwatched(cause) }))
+    }
+
+    fn scan_file(
+        &mut self,
+        real_path: PathBuf,
+        metadata: Metadata,
+        cursor: &Cursor,
+        sink: &mut dyn Sink,
+    ) -> Result<Scanned, SourceError> {
+        let size = metadata.is_file().then_some(metadata.len());
+        if size.is_some() && cursor.decode(CursorKind::Export) == Some(Stamp::of(&metadata)) {
+            return Ok(Scanned::at_head(cursor.clone(), Coverage::Additions));
+        }
+        let name = self.path.file_name().map(walk::name_as_text).unwrap_or_default();
+        if !matches!(Format::from_name(&name), Some(Format::Html | Format::Markdown | Format::Pdf)) {
+            let stamp = Stamp::as_read(&metadata, SystemTime::now());
+            let input = File::open(&real_path).and_then(|file| Input::open(file, &name, size));
+            let input = input.map_err(|error| SourceError::at_path(&self.path, error))?;
+            if size.is_some() && input.is_plain_lines() {
+                return self.lines.start(&self.path, &self.rules, cursor, sink);
+            }
+            if input.is_export() || size.is_none() {
+                export::scan(input, &self.path.display().to_string(), &self.rules, sink)?;
+                return Ok(Scanned::at_head(Cursor::encode(CursorKind::Export, &stamp), Coverage::Whole));
             }
         }
-    }
-}
-
-struct Scan<'a> {
-    rules: &'a Rules,
-    known: &'a Known,
-    indexed: Known,
-    output: Output<'a>,
-    started: SystemTime,
-    done: u64,
-    total: u64,
-}
-
-impl Scan<'_> {
-    fn report(&mut self, outcome: Outcome) -> Result<(), Stopped> {
-        if let Outcome::Unchanged(file) | Outcome::Read(file, _) = &outcome {
-            self.done += file.metadata.len();
-            self.output.progress(self.done, Some(self.total));
-        }
-        let file = match outcome {
-            Outcome::Skipped(relative, reason) | Outcome::Read(FileEntry { relative, .. }, Err(reason)) => {
-                return self.skip(relative, reason);
-            }
-            Outcome::Unchanged(file) => self.output.unchanged(self.rules.base.join_file(&file.relative)).map(|()| file),
-            Outcome::Read(file, draft) => self.output.emit(|| file.relative.clone(), draft).map(|()| file),
-        }?;
-        let stamp = file.had_settled_by(self.started).then(|| file.stamp());
-        self.indexed.insert(file.relative, stamp);
-        Ok(())
-    }
-
-    /// An unreadable file keeps its document, and an unreadable folder keeps all of those within it.
-    fn skip(&mut self, relative: String, reason: Reason) -> Result<(), Stopped> {
-        if matches!(reason, Reason::Unreadable(_)) {
-            let folder = format!("{relative}/");
-            let within = self.known.range(folder.clone()..).take_while(|(path, _)| path.starts_with(&folder));
-            for (path, stamp) in self.known.get_key_value(&relative).into_iter().chain(within) {
-                self.output.unchanged(self.rules.base.join_file(path))?;
-                self.indexed.insert(path.clone(), *stamp);
-            }
-        }
-        self.output.skip(relative, reason)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::address::BaseUrl;
-    use crate::filter::Filter;
-    use crate::{Item, Skip};
-
-    /// Permissions do not bind root, so the failures are handed in.
-    #[test]
-    fn what_cannot_be_read_now_is_kept() {
-        let rules =
-            Rules { base: BaseUrl::parse(None).unwrap(), filter: Filter::new(&[], &[]).unwrap(), no_ignore: false };
-        let source = LocalSource { path: "site".into(), home: "home".into(), rules };
-        let known = |paths: &[&str]| paths.iter().map(|&path| (path.to_owned(), None)).collect::<Known>();
-        let denied = Reason::unreadable("permission denied");
-        let found = ["a.txt", "sub"].map(|path| Found::Skipped(path.into(), denied.clone())).into();
-        let mut items = Vec::new();
-        let before = Cursor::encode(&known(&["a.txt", "sub/b.txt", "subway.txt"]));
-        let after = source.scan_files(found, &before, &mut items).unwrap();
-        let skipped = |place: &str| Item::Skipped(Skip { place: place.into(), reason: denied.clone() });
-        let unchanged = |url: &str| Item::Unchanged { url: url.into() };
-        assert_eq!(items, [unchanged("a.txt"), skipped("a.txt"), unchanged("sub/b.txt"), skipped("sub")]);
-        assert_eq!(after.decode::<Known>(), known(&["a.txt", "sub/b.txt"]));
+        let found = vec![Found::File(FileEntry { path: real_path, relative: name, metadata })];
+        self.files.scan(&self.path, &self.rules, (found, &Changes::Anywhere), cursor, sink)
     }
 }

@@ -5,14 +5,16 @@ use std::fs::{self, DirEntry};
 use std::io;
 use std::path::Path;
 
+use super::changes::Changes;
 use super::file::FileEntry;
 use super::ignores::Ignores;
 use crate::Reason;
 use crate::filter::Filter;
 use crate::spec::Rules;
 
-/// What site generators put beside `index.html`: copies of the pages' sources, themes and search indexes.
-const SITE_ASSETS: [&str; 4] = ["_sources", "_static", "searchindex.js", "pagefind"];
+pub(super) const SITE_INDEX: &str = "index.html";
+/// What site generators put beside it: copies of the pages' sources, themes and search indexes.
+pub(super) const SITE_ASSETS: [&str; 4] = ["_sources", "_static", "searchindex.js", "pagefind"];
 const GENERATED_ENDINGS: [&str; 4] = [".min.js", ".min.css", ".js.map", ".css.map"];
 /// Bounds the recursion. A guess, far beyond real folders.
 const MAX_DEPTH: usize = 256;
@@ -31,10 +33,18 @@ impl Found {
     }
 }
 
+/// Lists what is there where `changes` are, and calls `on_entering` before it lists a folder.
+///
 /// `root` and `home` must be canonical. It fails only if `root` itself cannot be listed.
-pub(super) fn walk(root: &Path, home: &Path, Rules { filter, no_ignore, .. }: &Rules) -> io::Result<Vec<Found>> {
-    let mut walk =
-        Walk { root, home, filter, no_ignore: *no_ignore, ignores: Ignores::above(root)?, found: Vec::new() };
+pub(super) fn walk(
+    root: &Path,
+    home: &Path,
+    Rules { filter, no_ignore, .. }: &Rules,
+    changes: &Changes,
+    on_entering: &mut dyn FnMut(&Path),
+) -> io::Result<Vec<Found>> {
+    let ignores = Ignores::above(root)?;
+    let mut walk = Walk { root, home, filter, no_ignore: *no_ignore, changes, on_entering, ignores, found: Vec::new() };
     walk.list(root, "")?;
     Ok(walk.found)
 }
@@ -54,6 +64,8 @@ struct Walk<'a> {
     home: &'a Path,
     filter: &'a Filter,
     no_ignore: bool,
+    changes: &'a Changes,
+    on_entering: &'a mut dyn FnMut(&Path),
     ignores: Ignores,
     found: Vec<Found>,
 }
@@ -63,12 +75,20 @@ impl Walk<'_> {
         if prefix.matches('/').count() > MAX_DEPTH {
             return Err(io::Error::other(format!("it is more than {MAX_DEPTH} folders deep")));
         }
-        let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
-        entries.sort_by_cached_key(DirEntry::file_name);
-        let is_site = folder.join("index.html").exists();
-        self.ignores.enter(folder)?;
-        for entry in entries {
+        (self.on_entering)(folder);
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
             let relative = format!("{prefix}{}", name_as_text(&entry.file_name()));
+            let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+            if self.changes.cover(&relative) || (is_folder && self.changes.lie_below(&relative)) {
+                entries.push((relative, entry));
+            }
+        }
+        entries.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        let is_site = folder.join(SITE_INDEX).exists();
+        self.ignores.enter(folder)?;
+        for (relative, entry) in entries {
             if let Err(reason) = self.visit(&entry, &relative, is_site) {
                 self.found.push(Found::Skipped(relative, reason));
             }

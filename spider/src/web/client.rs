@@ -3,23 +3,21 @@
 use std::io::Read;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
-use ureq::tls::{RootCerts, TlsConfig};
 use ureq::unversioned::transport::DefaultConnector;
 use ureq::{Agent, Body, http};
 use url::Url;
 
 use super::network::Peer;
 use super::pace::Pace;
+use crate::address::basic_authorization;
 use crate::decode::{TOO_LARGE, read_limited};
-use crate::extract::AGENT;
+use crate::http::{agent_config, retry_after};
 use crate::{MAX_INPUT_BYTES, Reason, date};
 
 /// As many as a browser opens to one host.
 pub(super) const CONNECTIONS: usize = 6;
-/// Guesses at what a slow but working server needs: to connect, to go on after a silence, and for a whole answer.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Guesses at what a slow but working server needs: to go on after a silence, and for a whole answer.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(180);
 /// How often one request is sent, at most. A guess.
@@ -52,14 +50,8 @@ pub(super) struct Client {
 
 impl Client {
     pub fn new(start: &Url, peer: Peer, pace: Pace) -> Self {
-        let config = Agent::config_builder()
-            .user_agent(format!("{AGENT}/{}", env!("CARGO_PKG_VERSION")))
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
+        let config = agent_config()
             .max_idle_connections_per_host(CONNECTIONS)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(SILENCE_TIMEOUT))
             .timeout_global(Some(REQUEST_TIMEOUT))
             .build();
@@ -117,12 +109,6 @@ fn describe(error: ureq::Error) -> String {
     }
 }
 
-fn basic_authorization(url: &Url) -> Option<String> {
-    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    let bytes: Vec<u8> = percent_decode_str(&pair).collect();
-    (pair != ":").then(|| format!("Basic {}", data_encoding::BASE64.encode(&bytes)))
-}
-
 /// An answer whose body has not been read yet.
 pub(super) struct Response(http::Response<Body>);
 
@@ -155,14 +141,12 @@ impl Response {
     }
 
     fn pause_asked(&self, attempt: u32) -> Option<Duration> {
-        let until = |time: &str| Some(date::parse(time).ok()?.saturating_sub(jiff::Timestamp::now().as_second()));
-        let stated = self.header("retry-after").and_then(|value| value.trim().parse().ok().or_else(|| until(value)));
-        let seconds: i64 = match self.status() {
-            429 => stated.unwrap_or(attempt.into()),
-            503 => stated?,
-            _ => return None,
-        };
-        Some(Duration::from_secs(seconds.max(0).unsigned_abs()))
+        let stated = self.header("retry-after").and_then(retry_after);
+        match self.status() {
+            429 => stated.or(Some(Duration::from_secs(attempt.into()))),
+            503 => stated,
+            _ => None,
+        }
     }
 
     /// The body after decompression, within the limit on input.

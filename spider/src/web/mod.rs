@@ -32,6 +32,7 @@ use self::pace::Pace;
 use self::robots::{RobotsFile, RobotsRules};
 use self::scope::Scope;
 use crate::filter::Filter;
+use crate::source::CursorKind;
 use crate::{Coverage, Cursor, Options, Scanned, Sink, Source, SourceError};
 
 /// A guess: more than nearly any one publisher's site.
@@ -58,7 +59,7 @@ struct Memory {
 
 impl Source for Site {
     fn scan(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Scanned, SourceError> {
-        let memory: Memory = cursor.decode();
+        let memory: Memory = cursor.decode(CursorKind::Site).unwrap_or_default();
         let scope = Scope::new(&self.start);
         let peer = Peer::find(&self.start, self.lookup).map_err(|cause| scope.unreachable(cause))?;
         let is_public = peer.reach == Reach::Public;
@@ -71,7 +72,8 @@ impl Source for Site {
         let sitemaps = robots.sitemaps().map_err(|cause| scope.unreachable(cause))?;
 
         let crawl_options = Options { refresh: None, ..self.options.clone() };
-        let journal = Journal::open(&self.scratch, &Cursor::encode(&(cursor, scope.start(), crawl_options)).0)?;
+        let journal =
+            Journal::open(&self.scratch, &Cursor::encode(CursorKind::Site, &(cursor, scope.start(), crawl_options)).0)?;
         let fetcher = Fetcher { client: &client, scope: &scope, journal: &journal };
         let frontier = Frontier::new(memory.entries, self.options.max_pages.unwrap_or(DEFAULT_MAX_PAGES));
         let entries = Crawl::new(&fetcher, &mut robots, &self.filter, frontier, sink).run(sitemaps);
@@ -79,7 +81,7 @@ impl Source for Site {
             journal.remove()?;
         }
         let memory = Memory { was_public: is_public, robots: robots.into_files(), entries: entries? };
-        Ok(Scanned::at_head(Cursor::encode(&memory), Coverage::Whole))
+        Ok(Scanned::at_head(Cursor::encode(CursorKind::Site, &memory), Coverage::Whole))
     }
 
     fn follow(&mut self, _: Arc<dyn Fn() + Send + Sync>) -> Duration {
@@ -104,7 +106,10 @@ mod tests {
             scratch: PathBuf::new(),
             lookup: |_| Ok(vec![Ipv4Addr::LOCALHOST.into()]),
         };
-        let outcome = site.scan(&Cursor::encode(&Memory { was_public: true, ..Memory::default() }), &mut Vec::new());
+        let outcome = site.scan(
+            &Cursor::encode(CursorKind::Site, &Memory { was_public: true, ..Memory::default() }),
+            &mut Vec::new(),
+        );
         assert!(matches!(outcome, Err(SourceError::TurnedPrivate { .. })));
         assert!(listener.accept().is_err());
     }
