@@ -106,6 +106,8 @@ impl Mistake {
 /// Every contract of every chain, in the file's order.
 pub(super) fn read(path: &Path) -> Result<Vec<ContractConfig>, SourceError> {
     let text = read_text(path, MAX_FILE_BYTES).map_err(|error| SourceError::at_path(path, error))?;
+    // Text that is pasted from a web page has no-break spaces.
+    let text = text.replace('\u{a0}', " ");
     let is_toml = extension(&path.to_string_lossy()) == "toml";
     let tree = if is_toml { Tree::from_toml(&text) } else { Tree::from_yaml(&text) };
     tree.and_then(|tree| read_chains(&tree)).map_err(|mistake| mistake.in_file(path))

@@ -6,13 +6,13 @@ use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::input::BUFFER_BYTES;
 use crate::stamp::{Stamp, inode};
 
 /// What each byte adds to the time between two checks of a growing file's whole prefix. Hashing a byte from the page
-/// cache takes about 0.3 ns, so the checks take 0.3% of a core.
+/// cache takes about 0.1 ns, so the checks take 0.1% of a core.
 const REST_NANOS_PER_BYTE: u64 = 100;
 /// How much of a prefix's end is compared at every step. A file that was cut and has grown back differs there.
 const SEAM_BYTES: u64 = 4096;
@@ -25,6 +25,8 @@ pub(super) struct Position {
     pub line: u64,
     /// Of all bytes before the offset.
     pub hash: u64,
+    /// A hash of the last of them, which rules out most other files at little cost.
+    seam: u64,
     pub inode: Option<u64>,
 }
 
@@ -55,8 +57,8 @@ impl Snapshot {
         self.reader(range)?.read_to_end(&mut bytes).map(|_| bytes)
     }
 
-    fn seam(&self, offset: u64) -> io::Result<Vec<u8>> {
-        self.bytes(offset.saturating_sub(SEAM_BYTES)..offset)
+    fn seam(&self, offset: u64) -> io::Result<u64> {
+        self.bytes(offset.saturating_sub(SEAM_BYTES)..offset).map(|bytes| xxh3_64(&bytes))
     }
 }
 
@@ -65,7 +67,6 @@ impl Snapshot {
 pub(super) struct Prefix {
     pub position: Position,
     pub hasher: Xxh3Default,
-    seam: Vec<u8>,
     /// The file's length and stamp at the last look.
     seen: (u64, Stamp),
     /// When all of it was last hashed, and the file's stamp then.
@@ -76,9 +77,14 @@ impl Prefix {
     pub fn empty(file: &Snapshot) -> Self {
         let hasher = Xxh3Default::new();
         Self {
-            position: Position { offset: 0, line: 1, hash: hasher.digest(), inode: inode(&file.metadata) },
+            position: Position {
+                offset: 0,
+                line: 1,
+                hash: hasher.digest(),
+                seam: hasher.digest(),
+                inode: inode(&file.metadata),
+            },
             hasher,
-            seam: Vec::new(),
             seen: (file.len(), Stamp::of(&file.metadata)),
             checked: (Instant::now(), file.stamp),
         }
@@ -86,7 +92,7 @@ impl Prefix {
 
     /// Hashes the start of the file. Gives nothing if that is not what `position` describes.
     pub fn check(file: &Snapshot, position: Position) -> io::Result<Option<Self>> {
-        if file.len() < position.offset {
+        if file.len() < position.offset || file.seam(position.offset)? != position.seam {
             return Ok(None);
         }
         let mut prefix = Self::empty(file);
@@ -106,14 +112,14 @@ impl Prefix {
         let rest = Duration::from_nanos(self.position.offset.saturating_mul(REST_NANOS_PER_BYTE));
         let may_wait = (seen.0 > self.seen.0 || seen == self.seen) && self.checked.0.elapsed() < rest;
         let is_trusted = inode(&file.metadata) == self.position.inode
-            && (seen.1 == self.checked.1 || (may_wait && file.seam(self.position.offset)? == self.seam));
+            && (seen.1 == self.checked.1 || (may_wait && file.seam(self.position.offset)? == self.position.seam));
         Ok(is_trusted.then(|| Self { seen, ..self.clone() }))
     }
 
     /// Moves to `offset`, up to which the hasher has been fed.
     pub fn advance(&mut self, file: &Snapshot, offset: u64, line: u64) -> io::Result<()> {
-        self.position = Position { offset, line, hash: self.hasher.digest(), ..self.position };
-        self.seam = file.seam(offset)?;
+        self.position =
+            Position { offset, line, hash: self.hasher.digest(), seam: file.seam(offset)?, ..self.position };
         Ok(())
     }
 }

@@ -26,10 +26,10 @@ use crate::{Coverage, Cursor, Item, Reason, Scanned, Sink, Skip, Source, SourceE
 
 /// How often a followed path is scanned without an event. A guess.
 const TICK: Duration = Duration::from_secs(5);
-/// What each file adds to the time between two walks of a whole folder. A file costs about 6 µs, so that is 0.3% of a
-/// core, and leaves as much to the caller.
+/// What each file adds to the time between two walks of a whole folder. With 100,000 files an idle watcher then
+/// takes 0.5% of a core.
 const REST_PER_FILE: Duration = Duration::from_millis(2);
-/// A folder is listed, searched for ignore files and watched, which costs about ten times as much.
+/// A folder is listed, searched for ignore files and watched, at a guess for ten times as much.
 const REST_PER_FOLDER: Duration = Duration::from_millis(20);
 
 pub(crate) struct LocalSource {

@@ -84,7 +84,7 @@ impl Watch {
     pub fn enter(&mut self, folder: &Path, is_root: bool) {
         if WATCHES_EACH_FOLDER {
             self.add(folder, RecursiveMode::NonRecursive);
-        } else if is_root {
+        } else if is_root && (self.unmet.contains(folder) || !self.watched.contains(folder)) {
             self.add(folder, RecursiveMode::Recursive);
         }
     }

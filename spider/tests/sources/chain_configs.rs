@@ -39,7 +39,7 @@ fn parts(space: &Workspace, name: &str, text: impl AsRef<[u8]>) -> Result<Vec<So
 
 #[test]
 fn each_contract_is_a_part() {
-    let windows = utf16(&YAML.replace('\n', "\r\n"));
+    let windows = utf16(&YAML.replace('\n', "\r\n").replace(": ", ":\u{a0}"));
     for (name, text) in [("c.yaml", YAML.as_bytes()), ("c.yml", &windows), ("c.TOML", TOML.as_bytes())] {
         let space = Workspace::new();
         let parts = parts(&space, name, text).unwrap();

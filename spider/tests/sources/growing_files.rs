@@ -58,11 +58,13 @@ fn an_append_wakes_and_can_be_asked_for_again() {
 
 #[test]
 fn an_edit_of_earlier_lines_is_noticed() {
-    let (space, mut follower) = followed("a b");
-    fs::write(space.path(LOG), lines("x b")).unwrap();
-    assert_eq!(follower.step().summary(), "Restarted x b");
-    fs::write(space.path(LOG), lines("y b c")).unwrap();
-    assert_eq!(Follower::at(&space, LOG).going_on_from(follower).step().summary(), "Restarted y b c");
+    // So long that the edit is far from where reading goes on.
+    let rest = ["b"; 1000].join(" ");
+    let (space, mut follower) = followed(&format!("a {rest}"));
+    fs::write(space.path(LOG), lines(&format!("x {rest}"))).unwrap();
+    assert_eq!(follower.step().summary(), format!("Restarted x {rest}"));
+    fs::write(space.path(LOG), lines(&format!("y {rest} c"))).unwrap();
+    assert_eq!(Follower::at(&space, LOG).going_on_from(follower).step().summary(), format!("Restarted y {rest} c"));
 }
 
 #[cfg(unix)]
