@@ -43,6 +43,7 @@ pub mod store;
 mod testing;
 pub mod text;
 pub mod tree;
+pub mod watch;
 
 pub use address::{Address, DEFAULT_PORT};
 pub use client::{Client, Searcher, Target};

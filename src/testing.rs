@@ -52,6 +52,7 @@ pub fn build(runs: &[&[Document]], options: &BuildOptions, deleted: impl Fn(Offs
         analyser: options.analyser.id(),
         time: Timestamp(0),
         next_offset: Offset(0),
+        first_unconfirmed: Offset(u64::MAX),
         runs: Vec::new(),
         retired: false,
         notes: Blob::Inline(Vec::new().into()),

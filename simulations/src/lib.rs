@@ -5,4 +5,4 @@ mod sandbox;
 pub mod simulated;
 
 pub use samples::Samples;
-pub use sandbox::{NodeProcess, Run, Sandbox, User};
+pub use sandbox::{Background, NodeProcess, Run, Sandbox, User};

@@ -54,7 +54,7 @@ pub fn run(sandbox: &Sandbox, corpus: &Corpus, length: Duration) -> Result<()> {
         let rate = (requests_served(&operator)? - before) / since.elapsed().as_secs_f64();
         row(
             &started.elapsed().as_secs().to_string(),
-            &[format!("{rate:.0}"), format!("{:.0}", resident_mebibytes(nodes[0].process.id())?)],
+            &[format!("{rate:.0}"), format!("{:.0}", resident_mebibytes(nodes[0].process.0.id())?)],
         );
     }
     Ok(())

@@ -12,6 +12,7 @@ mod peers;
 mod relevance;
 mod scenarios;
 mod table;
+mod watch;
 mod wire;
 
 use std::path::PathBuf;
@@ -51,6 +52,8 @@ enum Benchmark {
     Simulate { scenarios: Vec<PathBuf> },
     /// Ingest, disk and look-ups of an indexer at ten million hashes
     Indexer,
+    /// Time from a save to a hit while the corpus is backfilled, and the cost of an idle watcher
+    Watch { corpus: PathBuf },
     /// Time of local searches
     Local { corpus: PathBuf },
     /// nDCG@10 on a folder with docs.jsonl, queries.jsonl and qrels.tsv
@@ -76,6 +79,7 @@ fn main() -> Result<()> {
         }
         Benchmark::Simulate { scenarios } => scenarios::run(scenarios),
         Benchmark::Indexer => indexer::run(&sandbox()?),
+        Benchmark::Watch { corpus } => watch::run(&sandbox()?, &Corpus::new(&corpus)?),
         Benchmark::Local { corpus } => local::run(&sandbox()?, &Corpus::new(&corpus)?),
         Benchmark::Relevance { collection } => relevance::run(&sandbox()?, &collection),
         #[cfg(feature = "peers")]

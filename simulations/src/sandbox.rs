@@ -124,9 +124,11 @@ impl User {
             .command(&[&["--json", "node", "--log", "warn"], listen, arguments].concat())
             .stdout(Stdio::piped())
             .spawn()?;
-        let (mut node, mut ready) =
-            (NodeProcess { process, address: String::new(), http: None, gateway: None }, String::new());
-        BufReader::new(node.process.stdout.as_mut().context("the node has no output")?).read_line(&mut ready)?;
+        let (mut node, mut ready) = (
+            NodeProcess { process: Background(process), address: String::new(), http: None, gateway: None },
+            String::new(),
+        );
+        BufReader::new(node.process.0.stdout.as_mut().context("the node has no output")?).read_line(&mut ready)?;
         let ready: Value = serde_json::from_str(&ready).context("the node did not start")?;
         node.address = ready["listen"].as_str().context("the node did not say where it listens")?.to_owned();
         [node.http, node.gateway] = ["http", "gateway"].map(|field| ready[field].as_str().map(str::to_owned));
@@ -137,7 +139,7 @@ impl User {
 /// A running node. Dropping it is `kill -9`.
 pub struct NodeProcess {
     /// Its process.
-    pub process: Child,
+    pub process: Background,
     /// Where it listens.
     pub address: String,
     /// Where it serves HTTP, if it does.
@@ -146,9 +148,12 @@ pub struct NodeProcess {
     pub gateway: Option<String>,
 }
 
-impl Drop for NodeProcess {
+/// A process that runs until it is dropped, which is `kill -9`.
+pub struct Background(pub Child);
+
+impl Drop for Background {
     fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
+        _ = self.0.kill();
+        _ = self.0.wait();
     }
 }

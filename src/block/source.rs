@@ -112,9 +112,8 @@ impl Keeper {
 
     pub fn lacking(&self, ids: impl IntoIterator<Item = BlockId>) -> Vec<BlockId> {
         let kept = self.kept.lock();
-        let mut lacking: Vec<_> = ids.into_iter().filter(|id| !kept.0.contains_key(id)).collect();
-        lacking.dedup();
-        lacking
+        let mut seen = std::collections::HashSet::new();
+        ids.into_iter().filter(|id| !kept.0.contains_key(id) && seen.insert(*id)).collect()
     }
 
     pub fn len(&self) -> usize {

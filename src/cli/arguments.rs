@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::{Args, Parser, Subcommand};
 use spinney::search::MAX_LIMIT;
 
-use super::config::NodeArguments;
+use super::config::{NodeArguments, Time, Typed};
 
 /// A full-text search index that lives on a peer-to-peer network, and outlives its publisher.
 #[derive(Parser)]
@@ -171,7 +171,7 @@ Example:
 #[derive(Args, Default)]
 pub struct IndexArguments {
     pub name: String,
-    /// Folders, files, web addresses, or - for standard input. They are remembered
+    /// Folders, files, web addresses, evm:CONFIG, or - for standard input. They are remembered
     #[arg(value_name = "SOURCE")]
     pub sources: Vec<String>,
     /// Join relative paths to this
@@ -207,6 +207,12 @@ pub struct IndexArguments {
     /// List what would go in and what would be skipped, and change nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Keep it current until Ctrl-C, and publish each edition if it has been published before
+    #[arg(long, conflicts_with = "dry_run")]
+    pub watch: bool,
+    /// How often --watch reads a site or a feed again, such as 90s or 6h [default: 1h]
+    #[arg(long, value_name = "TIME")]
+    pub refresh: Option<Typed<Time>>,
 }
 
 #[derive(Args)]

@@ -56,7 +56,7 @@ impl FromStr for Size {
 }
 
 #[derive(Clone, Copy)]
-pub struct Time(Duration);
+pub struct Time(pub Duration);
 
 impl FromStr for Time {
     type Err = &'static str;

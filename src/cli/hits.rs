@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::ops::Range;
 
 use anstyle::{AnsiColor, Color, Style};
+use spinney::index::Standing;
 use spinney::search::{Hit, Snippet};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
@@ -84,6 +85,15 @@ pub fn title_of(hit: &Hit) -> &str {
     if hit.title.is_empty() { &hit.url } else { &hit.title }
 }
 
+/// What follows a hit's title.
+pub fn labels(hit: &Hit, names_index: bool, columns: usize) -> String {
+    let labels = [
+        names_index.then(|| truncated(&hit.index, columns / 3)),
+        (hit.standing == Standing::Unconfirmed).then(|| "unconfirmed".to_owned()),
+    ];
+    labels.into_iter().flatten().map(|label| format!("  [{label}]")).collect()
+}
+
 /// A web address. Anything else that an index calls a URL could make a click or a key run something.
 pub fn web_url(hit: &Hit) -> Option<url::Url> {
     url::Url::parse(&hit.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
@@ -106,8 +116,7 @@ impl HitPrinter {
 
     fn heading(&self, hit: &Hit) -> String {
         let columns = self.size.map_or(usize::MAX, |(columns, _)| columns);
-        let index =
-            if self.names_indexes { format!("  [{}]", truncated(&hit.index, columns / 3)) } else { String::new() };
+        let index = labels(hit, self.names_indexes, columns);
         let title = truncated(title_of(hit), columns.saturating_sub(index.width()));
         // A URL is for copying, so it is never cut.
         let url = web_url(hit)

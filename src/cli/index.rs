@@ -32,6 +32,10 @@ impl Observer for Reporter {
         self.progress.set(done, total);
     }
 
+    fn catching_up(&self, _: &str, done: u64, total: u64, unit: &str) {
+        self.progress.set_in(unit, done, total);
+    }
+
     fn changed(&self, change: Change, url: &str) {
         if self.dry_run {
             let (action, url) = (if change == Change::Added { "add" } else { "update" }, printable_url(url));
@@ -61,32 +65,34 @@ impl Observer for Reporter {
     }
 }
 
+impl IndexArguments {
+    fn into_update(self) -> Result<Update> {
+        let Self {
+            sources,
+            base_url,
+            language,
+            tags,
+            include,
+            exclude,
+            no_ignore,
+            rate,
+            max_pages,
+            drop_sources,
+            allow_empty,
+            dry_run,
+            refresh,
+            ..
+        } = self;
+        let options =
+            Options { base_url, include, exclude, no_ignore, rate, max_pages, refresh: refresh.map(|time| time.0.0) };
+        let analyser = language.as_deref().map(Analyser::for_language).transpose()?;
+        Ok(Update { sources, options, tags, drop_sources, analyser, readmit: None, allow_empty, dry_run })
+    }
+}
+
 /// Builds or updates an index, with a progress bar and its problems on standard error.
 pub async fn update(home: &Home, arguments: IndexArguments, output: Output) -> Result<UpdateReport> {
-    let IndexArguments {
-        name,
-        sources,
-        base_url,
-        language,
-        tags,
-        include,
-        exclude,
-        no_ignore,
-        rate,
-        max_pages,
-        drop_sources,
-        allow_empty,
-        dry_run,
-    } = arguments;
-    let (options, analyser) = (
-        Options { base_url, include, exclude, no_ignore, rate, max_pages },
-        language.as_deref().map(Analyser::for_language).transpose()?,
-    );
-    let (index, update) = (
-        home.index(&name.parse()?),
-        Update { sources, options, tags, drop_sources, analyser, readmit: None, allow_empty, dry_run },
-    );
-    update_with_progress(index, update, output).await
+    update_with_progress(home.index(&arguments.name.parse()?), arguments.into_update()?, output).await
 }
 
 async fn update_with_progress(index: LocalIndex, update: Update, output: Output) -> Result<UpdateReport> {
@@ -113,9 +119,13 @@ pub fn describe_skips(report: &UpdateReport) -> String {
     if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) }
 }
 
-pub async fn run(home: &Home, arguments: IndexArguments, output: Output) -> Result<()> {
+pub async fn run(client: &Client, arguments: IndexArguments, output: Output) -> Result<()> {
     let (name, dry_run, started) = (arguments.name.clone(), arguments.dry_run, Instant::now());
-    print_report(&name, update(home, arguments, output).await?, dry_run, started, output)
+    let report = match arguments.watch {
+        true => super::watch::run(client, &name.parse()?, arguments.into_update()?, output).await?,
+        false => update(client.home(), arguments, output).await?,
+    };
+    print_report(&name, report, dry_run, started, output)
 }
 
 pub async fn remove(
@@ -160,6 +170,8 @@ fn print_report(name: &str, report: UpdateReport, dry_run: bool, started: Instan
     let UpdateReport { edition, documents, added, updated, removed, skipped, .. } = report;
     let changes =
         format!("{added} added, {updated} updated, {removed} removed, {skipped} skipped{}", describe_skips(&report));
+    let changes =
+        if report.unconfirmed > 0 { format!("{changes}, {} unconfirmed", report.unconfirmed) } else { changes };
     let text = || match dry_run {
         true => {
             format!("{BOLD}{name}{BOLD:#} would have {}: {changes}. Nothing was changed.", count(documents, "document"))

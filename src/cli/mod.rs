@@ -15,6 +15,7 @@ mod operator;
 mod output;
 mod screen;
 mod search;
+mod watch;
 mod waterfall;
 
 use std::io::ErrorKind;
@@ -26,7 +27,7 @@ use clap::Parser;
 use etcetera::BaseStrategy;
 use spinney::{Client, Home};
 
-use self::arguments::{Arguments, Command, guard_exclusions};
+use self::arguments::{Arguments, Command, IndexArguments, guard_exclusions};
 use self::output::{Output, complain};
 
 /// The exit codes, on which scripts rely.
@@ -57,7 +58,8 @@ fn runtime_for(command: &Command) -> Result<tokio::runtime::Runtime> {
         | Command::Demo { .. }
         | Command::Publish { .. }
         | Command::Recover { .. }
-        | Command::Mirror { .. } => tokio::runtime::Builder::new_multi_thread(),
+        | Command::Mirror { .. }
+        | Command::Index(IndexArguments { watch: true, .. }) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     Ok(builder.enable_all().build()?)
@@ -97,7 +99,7 @@ async fn dispatch(Arguments { home, json, peers, command }: Arguments) -> Result
         Command::Blocks { index } => content::blocks(&client()?, &index, output).await,
         Command::Export { index, file } => content::export(&client()?, &index, &file, output).await,
         Command::Import { file, name } => content::import(&client()?, &file, name.as_deref(), output).await,
-        Command::Index(arguments) => index::run(client()?.home(), arguments, output).await,
+        Command::Index(arguments) => index::run(&client()?, arguments, output).await,
         Command::Publish { name } => network::publish(&client()?, &name, output).await,
         Command::Subscribe { link, name } => network::subscribe(&client()?, &link, name.as_deref(), output).await,
         Command::Unsubscribe { name } => network::unsubscribe(&client()?, &name, output),

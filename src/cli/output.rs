@@ -69,6 +69,10 @@ pub struct Progress {
     figures: &'static str,
 }
 
+fn style_of(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ")
+}
+
 impl Progress {
     /// For work that is measured in bytes.
     pub fn new(doing: &'static str) -> Self {
@@ -88,11 +92,7 @@ impl Progress {
             true => format!("{{prefix}} [{{wide_bar}}] {}, {{eta}} left", self.figures),
             false => "{prefix} {spinner} {binary_bytes}, {binary_bytes_per_sec}".to_owned(),
         };
-        self.bar.set_style(
-            ProgressStyle::with_template(&template)
-                .unwrap_or_else(|_| ProgressStyle::default_bar())
-                .progress_chars("=> "),
-        );
+        self.bar.set_style(style_of(&template));
     }
 
     pub fn set(&self, done: u64, total: Option<u64>) {
@@ -100,6 +100,14 @@ impl Progress {
             self.restyle(total.is_some());
             total.map_or_else(|| self.bar.unset_length(), |total| self.bar.set_length(total));
         }
+        self.bar.set_position(done);
+    }
+
+    /// For a stretch of the work that is counted in some other unit.
+    pub fn set_in(&self, unit: &str, done: u64, total: u64) {
+        let template = format!("{{prefix}} [{{wide_bar}}] {{human_pos}}/{{human_len}} {unit}, {{eta}} left");
+        self.bar.set_style(style_of(&template));
+        self.bar.set_length(total);
         self.bar.set_position(done);
     }
 

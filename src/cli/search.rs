@@ -7,6 +7,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 use spinney::client::{Cost, Outcome};
+use spinney::index::Standing;
 use spinney::search::{Hit, Results};
 use spinney::text::{printable_line, printable_text, printable_url};
 use spinney::{Client, Meter, Query, Searcher, Target};
@@ -97,7 +98,7 @@ pub fn as_json(searcher: &Searcher, Outcome { results, cost, .. }: &Outcome) -> 
     let hit = |hit: &Hit| {
         json!({
             "url": hit.url, "title": hit.title, "snippet": hit.snippet.as_ref().map(|snippet| &snippet.text),
-            "score": hit.score, "index": hit.index, "offset": hit.offset, "time": hit.time.map(|time| time.to_string()),
+            "score": hit.score, "index": hit.index, "offset": (hit.standing == Standing::Logged).then_some(hit.offset), "unconfirmed": hit.standing == Standing::Unconfirmed, "time": hit.time.map(|time| time.to_string()),
         })
     };
     let indexes = searcher.indexes.iter().map(|index| {

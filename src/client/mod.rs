@@ -35,18 +35,19 @@ use crate::root::MAX_ADDRESSES;
 pub struct Client {
     home: Home,
     transport: Arc<OnceCell<Arc<dyn Transport>>>,
+    has_own_transport: bool,
     extra_peers: Vec<Address>,
 }
 
 impl Client {
     /// A client for a home.
     pub fn new(home: Home) -> Self {
-        Self { home, transport: Arc::default(), extra_peers: Vec::new() }
+        Self { home, transport: Arc::default(), has_own_transport: false, extra_peers: Vec::new() }
     }
 
     /// Sends every request through this transport.
     pub fn with_transport(self, transport: Arc<dyn Transport>) -> Self {
-        Self { transport: Arc::new(OnceCell::from(transport)), ..self }
+        Self { transport: Arc::new(OnceCell::from(transport)), has_own_transport: true, ..self }
     }
 
     /// Tries these addresses too, for links and invitations whose own have gone stale.
@@ -57,6 +58,11 @@ impl Client {
     /// The home that it works in.
     pub fn home(&self) -> &Home {
         &self.home
+    }
+
+    /// The same client, which looks afresh for a running node unless it was given a transport.
+    pub(crate) fn reconnected(self) -> Self {
+        if self.has_own_transport { self } else { Self { transport: Arc::default(), ..self } }
     }
 
     async fn peers(&self, roster: Roster, meter: &Meter) -> Peers {

@@ -50,7 +50,10 @@ pub(super) async fn prefetch(
     if keeper.len() as u64 + listing_blocks < BUDGET_BLOCKS as u64 {
         _ = Manifest::read(root.manifest(), &*keeper).await;
     }
-    let mut leaves = Vec::new();
+    let tip = snapshot.runs.iter().filter(|reader| reader.run.stretch.offsets.start >= snapshot.next_offset());
+    let mut leaves = snapshot
+        .blocks_at(&tip.flat_map(RunReader::trees).map(|tree| (tree, tree.height())).collect::<Vec<_>>())
+        .await?;
     for segment in snapshot.runs.iter().map(|reader| &reader.segment).filter(|segment| segment.height() == 0) {
         leaves.extend(
             Some(snapshot.blocks_at(&[(segment, 0)]).await?)

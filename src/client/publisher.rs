@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use super::Client;
+use super::{Client, NodeInfo};
 use crate::address::Address;
 use crate::block::{BlockSource, MemoryBlocks};
 use crate::error::{Error, Result};
-use crate::home::Name;
+use crate::home::{LocalIndex, Name};
 use crate::index::Snapshot;
-use crate::net::{Meter, Placed, Roster, Upload, network_source, newest_root};
+use crate::net::{Greeter, Meter, Placed, Roster, Upload, network_source, newest_root};
 use crate::providers;
 use crate::root::{Edition, Link, MAX_ADDRESSES, Root};
+use crate::splitfile::Listing;
 use crate::store::blocking;
 
 /// An edition that is on the network.
@@ -30,21 +31,59 @@ impl Client {
     ///
     /// `progress` hears how many bytes are placed, and how many there are.
     pub async fn publish(&self, name: &Name, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Published> {
-        let (index, network) = (self.home.index(name), self.home.network());
+        let index = self.home.index(name);
         index.newest_root()?;
-        let (invitation, _lock, own_index) = (network.invitation()?, index.lock_for("publish")?, index.clone());
-        let (root, blocks) = blocking(move || own_index.edition_to_send()).await?;
-        let node = self.node_info().await.ok();
+        self.home.network().invitation()?;
+        let own = index.clone();
+        let (_lock, (root, blocks)) =
+            blocking(move || Ok::<_, Error>((own.lock_for("publish")?, own.edition_to_send()?))).await?;
+        self.send(&index, root, &*blocks, false, progress).await
+    }
+
+    /// Publishes the newest edition as it is, just after the one before. The nodes are not asked about the runs of that.
+    pub(crate) async fn publish_next(&self, index: &LocalIndex) -> Result<Published> {
+        let own = index.clone();
+        let (_lock, (root, blocks)) =
+            blocking(move || Ok::<_, Error>((own.lock_for("publish")?, own.edition()?))).await?;
+        self.send(index, root, &*blocks, true, &|_, _| {}).await
+    }
+
+    /// Puts runs on the network that the next edition will list.
+    pub(crate) async fn place_runs(&self, index: &LocalIndex, runs: &[Listing]) -> Result<()> {
+        let (root, (greeter, seeds, _)) = (index.newest_root()?, self.publishers_greeter().await?);
+        Upload::prepare(&greeter, &seeds, &root)
+            .await?
+            .place_runs(runs, &*index.runs().blocks(runs)?, &|_, _| {})
+            .await
+            .map(drop)
+    }
+
+    /// With the addresses to start from, and the home's running node.
+    async fn publishers_greeter(&self) -> Result<(Greeter, Vec<Address>, Option<NodeInfo>)> {
+        let (network, node) = (self.home.network(), self.node_info().await.ok());
+        let invitation = network.invitation()?;
+        let greeter = self.greeter(&invitation, Roster::new(network.members())).await;
+        if let Some(address) = node.as_ref().and_then(|node| Address::for_strangers(node.addresses.clone(), 1).pop()) {
+            // A node answers itself at once, and knows best who is alive.
+            _ = greeter.greet(&address, true).await;
+        }
+        Ok((greeter, [&self.extra_peers[..], &invitation.addresses].concat(), node))
+    }
+
+    async fn send(
+        &self,
+        index: &LocalIndex,
+        root: Root,
+        blocks: &dyn BlockSource,
+        follows_on: bool,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<Published> {
+        let (greeter, seeds, node) = self.publishers_greeter().await?;
         let own =
             node.as_ref().map(|node| Address::for_strangers(node.addresses.clone(), MAX_ADDRESSES)).unwrap_or_default();
-        let greeter = self.greeter(&invitation, Roster::new(network.members())).await;
-        if let Some(address) = own.first() {
-            // A node answers itself at once, and knows best who is alive.
-            _ = greeter.greet(address, true).await;
-        }
-        let upload = Upload::prepare(&greeter, &[&self.extra_peers[..], &invitation.addresses].concat(), &root).await;
+        let upload = Upload::prepare(&greeter, &seeds, &root).await;
         if node.is_none() {
-            network.save_members(&greeter.peers.roster.members());
+            self.home.network().save_members(&greeter.peers.roster.members());
         }
         let upload = upload?;
         let sent = index.sent()?;
@@ -53,11 +92,12 @@ impl Client {
         // Mirrors are known by the edition before, and are about to follow.
         let known_runs = sent.placed.as_ref().map(Root::manifest).unwrap_or_default();
         let resolving = async {
-            if !known_runs.is_empty() {
+            if !known_runs.is_empty() && !follows_on {
                 providers::resolve(&greeter.peers, root.publisher(), known_runs).await
             }
         };
-        let mut placed = futures::join!(upload.run(&*blocks, progress), resolving).0?;
+        let mut placed =
+            futures::join!(upload.run(if follows_on { known_runs } else { &[] }, blocks, progress), resolving).0?;
         index.note_placed(&root)?;
         self.tell_node_to_provide().await;
         let own_node = own.first().filter(|_| node.as_ref().is_some_and(|node| node.reachable != Some(false))).cloned();

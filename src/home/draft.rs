@@ -1,108 +1,273 @@
-//! The edition that is being made from the one before: deletions, merges, and the commit.
+//! The edition that is being made from the one before: its runs, its tip, and the commit.
 //!
 //! A merge indexes the runs' live documents again from the log, at their old offsets. So there is no second way to
 //! write a segment, each merged run gets stop words of its own, and deleted text is gone afterwards.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::executor::block_on;
 use roaring::RoaringBitmap;
+use spinney_spider::Document;
 
-use super::ledger::Ledger;
+use super::intake::Intake;
+use super::ledger::{Ledger, SourceId};
 use super::local::Head;
+use super::merging::{Rewrite, first_to_merge, is_wasteful};
+use super::register::UrlHash;
 use super::{LocalIndex, UpdateReport};
 use crate::error::Result;
 use crate::index::{Blob, BuildOptions, Catalog, Run, RunBuilder, RunReader, RunStore};
-use crate::log::{Offset, first_to_merge};
+use crate::log::Offset;
 use crate::root::{Lineage, PublisherKeys, Root};
 use crate::splitfile::Listing;
 use crate::store::PackWriter;
 use crate::text::Analyser;
 
-/// A run is compacted when more than one part in this many is dead, so an index is at most a third too large.
-const WASTE_RATIO: u64 = 4;
 /// Larger notes go into a run of their own, which readers never fetch.
 const MAX_INLINE_NOTES: usize = 512;
 
-/// Which of the runs that an edition takes over are written again, besides those that are due.
-pub(super) enum Rewrite {
-    Nothing,
-    /// Every run that holds a deleted document, and is not one of these.
-    DeletedOutside(Vec<Listing>),
-    Everything,
-}
-
-impl Rewrite {
-    pub fn covers(&self, run: &Run, listing: &Listing) -> bool {
-        match self {
-            Self::Nothing => false,
-            Self::DeletedOutside(spared) => !run.deleted.is_empty() && !spared.contains(listing),
-            Self::Everything => true,
-        }
-    }
-}
-
-/// Subscribers hold small segments whole, and fetch a page for each word from every other. So past two large runs,
-/// each must far outweigh all that came after it.
-fn first_large_to_merge(sizes: &[u64]) -> Option<usize> {
-    const LARGE_BYTES: u64 = 512 << 10;
-    const RATIO: u64 = 8;
-    let large: Vec<_> = (0..sizes.len()).filter(|&place| sizes[place] > LARGE_BYTES).collect();
-    let is_outgrown = |&first: &usize| sizes[first] < RATIO * sizes[first + 1..].iter().sum::<u64>();
-    large.split_last().filter(|_| large.len() > 2)?.1.iter().copied().find(is_outgrown)
-}
-
-pub(super) struct Draft<'a> {
-    pub index: &'a LocalIndex,
+#[derive(Clone)]
+pub(crate) struct Draft {
+    pub index: LocalIndex,
     pub ledger: Ledger,
     pub next_offset: Offset,
-    pub rewrite: Rewrite,
+    /// Readers would see a difference from the edition before.
+    pub has_changes: bool,
     pub retired: bool,
+    /// The edition before.
+    pub previous: Option<Head>,
+    pub(super) rewrite: Rewrite,
     /// It takes the place of the edition before, which must never have left the home.
-    pub amends: bool,
+    pub(super) amends: bool,
+    pub(super) unconfirmed: BTreeMap<SourceId, Arc<[Document]>>,
     keys: PublisherKeys,
-    previous: Option<Head>,
     options: BuildOptions,
     runs: Vec<(Run, Listing)>,
+    /// How many of the runs were there before the last append.
+    old_runs: usize,
 }
 
-impl<'a> Draft<'a> {
+impl Draft {
     /// Starts from the index's newest edition, if it has one. Another analyser rewrites everything.
-    pub fn new(index: &'a LocalIndex, analyser: Option<Analyser>) -> Result<Self> {
-        let options = BuildOptions::new(analyser.unwrap_or_default(), index.runs().0);
-        let (keys, previous, ledger) = (index.keys()?, index.head()?, Ledger::default());
+    pub fn new(index: &LocalIndex, analyser: Option<Analyser>) -> Result<Self> {
         let mut draft = Self {
-            index,
-            ledger,
+            index: index.clone(),
+            ledger: Ledger::default(),
             next_offset: Offset(0),
-            rewrite: Rewrite::Nothing,
+            has_changes: false,
             retired: false,
+            previous: index.head()?,
+            rewrite: Rewrite::Nothing,
             amends: false,
-            keys,
-            previous,
-            options,
+            unconfirmed: BTreeMap::new(),
+            keys: index.keys()?,
+            options: BuildOptions::new(analyser.unwrap_or_default(), index.runs().0),
             runs: Vec::new(),
+            old_runs: 0,
         };
-        if let Some(head) = &draft.previous {
-            let catalog = block_on(Catalog::read(
-                &head.root,
-                &draft.keys.index_key(),
-                &*index.runs().blocks(head.root.manifest())?,
-            ))?;
-            draft.options.analyser = analyser.map_or_else(|| Analyser::from_id(&catalog.analyser), Ok)?;
-            if draft.options.analyser.id() != catalog.analyser {
-                draft.rewrite = Rewrite::Everything;
-            }
-            (draft.next_offset, draft.retired, draft.ledger) =
-                (catalog.next_offset, catalog.retired, index.ledger(head)?);
-            draft.runs = catalog.runs.into_iter().zip(head.root.manifest().iter().cloned()).collect();
+        let Some(head) = draft.previous.clone() else { return Ok(draft) };
+        let catalog =
+            block_on(Catalog::read(&head.root, &draft.keys.index_key(), &*index.runs().blocks(head.root.manifest())?))?;
+        draft.options.analyser = analyser.map_or_else(|| Analyser::from_id(&catalog.analyser), Ok)?;
+        if draft.options.analyser.id() != catalog.analyser {
+            (draft.rewrite, draft.has_changes) = (Rewrite::Everything, true);
         }
+        // The ledger covers the tip's fresh documents, so they join the log where they stand.
+        draft.has_changes |= catalog.next_offset < catalog.first_unconfirmed;
+        (draft.next_offset, draft.retired, draft.ledger) =
+            (catalog.first_unconfirmed, catalog.retired, index.ledger(&head)?);
+        draft.ledger.register.load(&index.runs().0)?;
+        draft.runs = catalog.runs.into_iter().zip(head.root.manifest().iter().cloned()).collect();
+        draft.lift_unconfirmed()?;
+        draft.old_runs = draft.runs.len();
         Ok(draft)
+    }
+
+    /// They have no place in the log, so each edition indexes them afresh.
+    fn lift_unconfirmed(&mut self) -> Result<()> {
+        let mut documents = Vec::new();
+        if let Some(run) = self.runs.pop_if(|(run, _)| run.stretch.offsets.start >= self.next_offset) {
+            self.visit(&run, |_, document| {
+                documents.push(document);
+                Ok(())
+            })?;
+        }
+        let mut documents = documents.into_iter();
+        self.unconfirmed = self
+            .ledger
+            .unconfirmed
+            .iter()
+            .map(|&(source, count)| (source, documents.by_ref().take(count).collect()))
+            .collect();
+        self.has_changes |= documents.next().is_some();
+        Ok(())
+    }
+
+    fn visit(&self, (run, listing): &(Run, Listing), visit: impl FnMut(Offset, Document) -> Result<()>) -> Result<()> {
+        let (blocks, reader) = (
+            self.index.runs().blocks(std::slice::from_ref(listing))?,
+            RunReader::new(run.clone(), &self.keys.index_key().for_blocks())?,
+        );
+        block_on(reader.visit_documents(&self.keys.text_key(), &*blocks, visit))
+    }
+
+    /// Replaces a source's unconfirmed documents. One that was removed, or that the index has, stays out.
+    pub fn set_unconfirmed(&mut self, source: SourceId, mut documents: Vec<Document>) {
+        let others = self
+            .unconfirmed
+            .iter()
+            .filter(|(other, _)| **other != source && !documents.is_empty())
+            .flat_map(|(_, others)| others.iter());
+        let mut taken: hashbrown::HashSet<_> = others.map(|document| UrlHash::of(&document.url)).collect();
+        documents.retain(|document| {
+            let url = UrlHash::of(&document.url);
+            self.ledger.source(source).is_some()
+                && self.ledger.register.get(url).is_none()
+                && !self.ledger.removed.contains_key(&url)
+                && taken.insert(url)
+        });
+        self.has_changes |= self.unconfirmed.remove(&source).as_deref().unwrap_or_default() != documents;
+        self.unconfirmed.extend((!documents.is_empty()).then(|| (source, documents.into())));
+    }
+
+    /// Removes the documents of the sources that were dropped.
+    pub fn drop_orphans(&mut self) -> Result<UpdateReport> {
+        let mut index = |_, _| Ok(());
+        let mut intake = Intake::new(self, None, &(), &mut index)?;
+        intake.remove_orphans();
+        intake.rewind();
+        Ok(intake.finish())
     }
 
     pub fn builder(&self) -> Result<RunBuilder<PackWriter>> {
         Ok(RunBuilder::new(&self.keys, self.options.clone(), self.index.runs().start_run()?))
+    }
+
+    pub fn manifest(&self) -> Vec<Listing> {
+        self.runs.iter().map(|(_, listing)| listing.clone()).collect()
+    }
+
+    /// Adds the run of the documents that an intake has given offsets, unless they change nothing.
+    pub fn append(&mut self, added: RunBuilder<PackWriter>) -> Result<()> {
+        let (runs, register, has_changes) = (self.index.runs(), &mut self.ledger.register, self.has_changes);
+        // A base counts for nothing until a head leads to it, so it is written while the run is finished.
+        let (built, saved) = std::thread::scope(|scope| {
+            let saving = scope.spawn(|| register.save_base(&runs.0));
+            (
+                if has_changes { runs.keep(added) } else { Ok(None) },
+                saving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            )
+        });
+        self.old_runs = self.runs.len();
+        self.runs.extend(saved.and(built)?);
+        Ok(())
+    }
+
+    /// Marks what the register does not list as deleted, and gives the size of what is live in each run.
+    pub fn mark_deleted(&mut self) -> Vec<u64> {
+        let span = |run: &Run| (run.stretch.offsets.end.0 - run.stretch.offsets.start.0) as usize;
+        let mut live: Vec<_> = self.runs.iter().map(|(run, _)| (vec![0u8; span(run).div_ceil(8)], 0)).collect();
+        for (_, entry) in self.ledger.register.iter() {
+            let place = self.runs.partition_point(|(run, _)| run.stretch.offsets.end <= entry.offset);
+            if let Some(doc) = self.runs.get(place).and_then(|(run, _)| run.doc_at(entry.offset)) {
+                live[place].0[doc as usize / 8] |= 1 << (doc % 8);
+                live[place].1 += u64::from(entry.size);
+            }
+        }
+        for ((run, _), (bits, _)) in self.runs.iter_mut().zip(&live) {
+            run.deleted = run.docs() - RoaringBitmap::from_lsb0_bytes(0, bits);
+            run.deleted.optimize();
+        }
+        live.into_iter().map(|(_, size)| size).collect()
+    }
+
+    /// Marks deletions, and merges runs that are wasteful, too many, or to be rewritten.
+    pub fn tidy(&mut self) -> Result<()> {
+        let mut sizes = self.mark_deleted();
+        self.has_changes |= self.runs.iter().any(|(run, listing)| self.rewrite.covers(run, listing));
+        if !self.has_changes {
+            return Ok(());
+        }
+        for place in (0..self.runs.len()).rev() {
+            let (run, listing) = &self.runs[place];
+            if (place < self.old_runs && self.rewrite.covers(run, listing)) || is_wasteful(run, sizes[place]) {
+                self.merge(place..place + 1)?;
+            }
+        }
+        sizes.retain(|&size| size > 0);
+        self.rewrite = Rewrite::Nothing;
+        first_to_merge(&sizes).map_or(Ok(()), |first| self.merge(first..sizes.len()))
+    }
+
+    fn merge(&mut self, places: Range<usize>) -> Result<()> {
+        let mut builder = self.builder()?;
+        for run in self.runs[places.clone()].iter().filter(|(run, _)| run.live_documents() > 0) {
+            self.visit(run, |offset, document| builder.add(offset, document))?;
+        }
+        self.runs.splice(places, self.index.runs().keep(builder)?);
+        Ok(())
+    }
+
+    /// Tidies, and commits with all its documents in the log.
+    pub fn finish(&mut self, report: UpdateReport) -> Result<UpdateReport> {
+        self.tidy()?;
+        self.commit(self.next_offset, report)
+    }
+
+    /// Makes it the newest edition, whose log ends at `log_end`. Documents after that are fresh ones of the tip. If
+    /// readers would see no change, only the ledger is saved.
+    pub fn commit(&mut self, log_end: Offset, report: UpdateReport) -> Result<UpdateReport> {
+        for (source, documents) in self.unconfirmed.clone() {
+            self.set_unconfirmed(source, documents.to_vec());
+        }
+        let root = match &self.previous {
+            Some(head) if !self.has_changes => head.root.clone(),
+            _ => self.sign(log_end)?,
+        };
+        self.ledger.unconfirmed =
+            self.unconfirmed.iter().map(|(&source, documents)| (source, documents.len())).collect();
+        let (head, report) =
+            (self.index.save(root.clone(), &mut self.ledger)?, self.describe_root(Some(&root), report));
+        (self.previous, self.has_changes, self.amends) = (Some(head), false, false);
+        Ok(report)
+    }
+
+    fn sign(&self, log_end: Offset) -> Result<Root> {
+        let (store, mut tip) = (self.index.runs(), None);
+        if !self.unconfirmed.is_empty() {
+            let (mut builder, documents) =
+                (self.builder()?, self.unconfirmed.values().flat_map(|documents| documents.iter().cloned()));
+            documents.zip(0..).try_for_each(|(document, place)| builder.add(self.next_offset.plus(place), document))?;
+            tip = store.keep(builder)?;
+        }
+        let (runs, mut manifest): (_, Vec<_>) = self.runs.iter().cloned().chain(tip).unzip();
+        let (notes, stored) = Blob::new(
+            self.ledger.sealed_notes(&self.keys),
+            MAX_INLINE_NOTES,
+            &self.keys.index_key().for_blocks(),
+            &store,
+        )?;
+        manifest.extend(stored);
+        let (name, analyser, time) =
+            (self.index.name.to_string(), self.options.analyser.id(), SystemTime::now().into());
+        let catalog = Catalog {
+            name,
+            analyser,
+            time,
+            next_offset: log_end,
+            first_unconfirmed: self.next_offset,
+            runs,
+            retired: self.retired,
+            notes,
+        };
+        let lineage = self
+            .previous
+            .as_ref()
+            .map_or(Lineage::FIRST, |head| if self.amends { head.root.lineage() } else { head.root.next() });
+        catalog.sign(&self.keys, lineage, manifest, rand::random(), &store)
     }
 
     /// Fills in a report's sizes as if nothing were to change.
@@ -111,117 +276,15 @@ impl<'a> Draft<'a> {
     }
 
     fn describe_root(&self, root: Option<&Root>, mut report: UpdateReport) -> UpdateReport {
+        report.unconfirmed = self.unconfirmed.values().map(|documents| documents.len() as u64).sum();
         (report.edition, report.documents) =
-            (root.map(Root::edition).unwrap_or_default(), self.ledger.entries().count() as u64);
+            (root.map(Root::edition).unwrap_or_default(), self.ledger.register.len() + report.unconfirmed);
         for listing in root.map(Root::manifest).unwrap_or_default() {
-            let data_bytes = listing.data_bytes();
             let is_old = self.previous.as_ref().is_some_and(|head| head.root.manifest().contains(listing));
-            report.data_bytes += data_bytes;
-            report.new_data_bytes += if is_old { 0 } else { data_bytes };
+            report.data_bytes += listing.data_bytes();
+            report.new_data_bytes += if is_old { 0 } else { listing.data_bytes() };
             report.check_bytes += listing.check_bytes();
         }
         report
-    }
-
-    /// Makes the ledger's documents the new edition, of which `added` holds those that no run has yet. If the report
-    /// counts no change and nothing is to be rewritten, only the ledger is saved.
-    pub fn finish(
-        mut self,
-        added: Option<RunBuilder<PackWriter>>,
-        report: UpdateReport,
-        force: bool,
-    ) -> Result<UpdateReport> {
-        let has_changes = force
-            || report.added + report.updated + report.removed > 0
-            || self.runs.iter().any(|(run, listing)| self.rewrite.covers(run, listing));
-        if let Some(head) = self.previous.as_ref().filter(|_| !has_changes) {
-            return self.index.save_ledger(head.ledger, &self.ledger).map(|()| self.describe(report));
-        }
-        let (ledger, old_runs) = (rand::random(), self.runs.len());
-        // A ledger counts for nothing until a head names it, so it is written while the run is finished.
-        let (built, saved) = std::thread::scope(|scope| {
-            let saving = scope.spawn(|| self.index.save_ledger(ledger, &self.ledger));
-            (
-                added.map_or(Ok(None), |builder| self.keep(builder)),
-                saving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            )
-        });
-        saved?;
-        self.runs.extend(built?);
-        self.tidy(old_runs)?;
-        let head = Head { root: self.sign()?, ledger };
-        self.index.save_head(&head)?;
-        Ok(self.describe_root(Some(&head.root), report))
-    }
-
-    fn keep(&self, builder: RunBuilder<PackWriter>) -> Result<Option<(Run, Listing)>> {
-        let Some((run, listing, pack)) = builder.finish()? else { return Ok(None) };
-        self.index.runs().keep_run(&listing, pack)?;
-        Ok(Some((run, listing)))
-    }
-
-    /// Marks what the ledger does not list as deleted, and merges runs that are wasteful or too many.
-    fn tidy(&mut self, old_runs: usize) -> Result<()> {
-        let mut live: Vec<_> = self.ledger.entries().map(|(_, entry)| (entry.offset, entry.size)).collect();
-        live.sort_unstable();
-        let live_in = |run: &Run| {
-            let [start, end] = [run.stretch.offsets.start, run.stretch.offsets.end]
-                .map(|edge| live.partition_point(|(offset, _)| *offset < edge));
-            &live[start..end]
-        };
-        let live_size = |run: &Run| live_in(run).iter().map(|&(_, size)| u64::from(size)).sum::<u64>();
-        for (run, _) in &mut self.runs {
-            run.deleted = run.docs()
-                - live_in(run).iter().filter_map(|&(offset, _)| run.doc_at(offset)).collect::<RoaringBitmap>();
-            run.deleted.optimize();
-        }
-        for place in (0..self.runs.len()).rev() {
-            let (run, listing) = &self.runs[place];
-            if (place < old_runs && self.rewrite.covers(run, listing))
-                || run.size.saturating_sub(live_size(run)) * WASTE_RATIO > run.size
-            {
-                self.merge(place..place + 1)?;
-            }
-        }
-        let sizes: Vec<_> = self.runs.iter().map(|(run, _)| live_size(run)).collect();
-        first_to_merge(&sizes)
-            .into_iter()
-            .chain(first_large_to_merge(&sizes))
-            .min()
-            .map_or(Ok(()), |first| self.merge(first..sizes.len()))
-    }
-
-    fn merge(&mut self, places: Range<usize>) -> Result<()> {
-        let mut builder = self.builder()?;
-        for (run, listing) in self.runs[places.clone()].iter().filter(|(run, _)| run.live_documents() > 0) {
-            let (blocks, reader) = (
-                self.index.runs().blocks(std::slice::from_ref(listing))?,
-                RunReader::new(run.clone(), &self.keys.index_key().for_blocks())?,
-            );
-            block_on(
-                reader
-                    .visit_documents(&self.keys.text_key(), &*blocks, |offset, document| builder.add(offset, document)),
-            )?;
-        }
-        let merged = self.keep(builder)?;
-        self.runs.splice(places, merged);
-        Ok(())
-    }
-
-    fn sign(&mut self) -> Result<Root> {
-        let (runs, mut manifest): (_, Vec<_>) = std::mem::take(&mut self.runs).into_iter().unzip();
-        let sealed = self.ledger.sealed_notes(&self.keys);
-        let (notes, stored) =
-            Blob::new(sealed, MAX_INLINE_NOTES, &self.keys.index_key().for_blocks(), &self.index.runs())?;
-        manifest.extend(stored);
-        let (name, analyser, time) =
-            (self.index.name.to_string(), self.options.analyser.id(), SystemTime::now().into());
-        let catalog =
-            Catalog { name, analyser, time, next_offset: self.next_offset, runs, retired: self.retired, notes };
-        let lineage = self
-            .previous
-            .as_ref()
-            .map_or(Lineage::FIRST, |head| if self.amends { head.root.lineage() } else { head.root.next() });
-        catalog.sign(&self.keys, lineage, manifest, rand::random(), &self.index.runs())
     }
 }

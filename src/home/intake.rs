@@ -1,101 +1,82 @@
-//! Scans the sources, and tells new and edited documents from those that the index has already.
+//! Takes what sources give into a draft, and tells new and edited documents from those that the index has already.
 
-use std::collections::BTreeMap;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::collections::BTreeSet;
 
 use hashbrown::{HashMap, HashSet};
-use spinney_spider::{Context, Cursor, Document, Item, Reason, Sink, Skip, Stopped};
+use spinney_spider::{Coverage, Cursor, Document, Item, Reason, Scanned, Skip};
 
-use super::ledger::{Entry, Ledger, Removed, SourceState, UrlHash};
-use super::{Selection, UpdateReport};
+use super::draft::Draft;
+use super::ledger::{SourceId, SourceState};
+use super::register::{Entry, UrlHash};
+use super::{Change, Observer, Selection, UpdateReport};
 use crate::error::{Error, Result};
 use crate::index::Card;
 use crate::log::Offset;
 
-/// Items cross the channel in batches of about this many bytes, so that small documents cost little each.
-const BATCH_BYTES: usize = 128 << 10;
-const BATCHES_QUEUED: usize = 4;
+/// Is given each document that needs indexing.
+pub(crate) type Indexing<'a> = &'a mut dyn FnMut(Offset, Document) -> Result<()>;
 
-/// What an update does to a document.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    /// Its URL is new.
-    Added,
-    /// It replaces an earlier version.
-    Updated,
-}
-
-/// Hears how an update goes. Paths and URLs are as the source gave them, and not yet safe to print.
-pub trait Observer: Sync {
-    /// A source's scan has read `done` bytes.
-    fn progress(&self, _source: &str, _done: u64, _total: Option<u64>) {}
-
-    /// A document goes in.
-    fn changed(&self, _change: Change, _url: &str) {}
-
-    /// Something is left out, whole or in part.
-    fn skipped(&self, _skip: &Skip) {}
-}
-
-impl Observer for () {}
-
-/// Passes a source's items from its thread to the indexer.
-struct Channel<'a> {
-    sender: SyncSender<Vec<Item>>,
-    batch: Vec<Item>,
-    bytes: usize,
-    observer: &'a dyn Observer,
-    source: String,
-}
-
-impl Channel<'_> {
-    fn flush(&mut self) -> Result<(), Stopped> {
-        self.bytes = 0;
-        self.sender.send(std::mem::take(&mut self.batch)).map_err(|_| Stopped)
-    }
-}
-
-impl Sink for Channel<'_> {
-    fn item(&mut self, item: Item) -> Result<(), Stopped> {
-        self.bytes += size_of::<Item>() + if let Item::Document(document) = &item { document.body.len() } else { 0 };
-        self.batch.push(item);
-        if self.bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
-    }
-
-    fn progress(&mut self, done: u64, total: Option<u64>) {
-        self.observer.progress(&self.source, done, total);
-    }
-}
-
-pub(super) struct Intake<'a> {
-    before: HashMap<UrlHash, Entry>,
-    /// With the place of each document's source.
-    after: HashMap<UrlHash, (Entry, u32)>,
-    removed: Removed,
-    removed_fingerprints: HashSet<u64>,
+pub(crate) struct Intake<'a> {
+    pub draft: &'a mut Draft,
     readmit: Option<&'a Selection>,
-    pub next_offset: Offset,
-    skipped: BTreeMap<&'static str, u64>,
     observer: &'a dyn Observer,
-    index: &'a mut dyn FnMut(Offset, Document) -> Result<()>,
+    index: Indexing<'a>,
+    removed_fingerprints: HashSet<u64>,
+    /// The entries that were there at the start, and have been replaced or removed since.
+    originals: HashMap<UrlHash, Entry>,
+    first_offset: Offset,
+    documents_before: u64,
+    /// Relative URLs that a second source has given, which is an error unless the first drops them.
+    clashes: Vec<(String, SourceId)>,
+    /// Sources whose cursors were reset, since they have a document that another has dropped.
+    rewound: BTreeSet<SourceId>,
+    report: UpdateReport,
+}
+
+/// One source's scan, which may have many steps.
+pub(crate) struct Scan {
+    source: SourceState,
+    number: u32,
+    mentioned: u64,
+    /// Of those, how many it had already, as they are.
+    unchanged: u64,
+    is_cut_short: bool,
+    pub(super) unconfirmed: Vec<Document>,
 }
 
 impl<'a> Intake<'a> {
-    /// `index` is given each document that needs indexing.
     pub fn new(
-        ledger: &Ledger,
+        draft: &'a mut Draft,
         readmit: Option<&'a Selection>,
-        next_offset: Offset,
         observer: &'a dyn Observer,
-        index: &'a mut dyn FnMut(Offset, Document) -> Result<()>,
+        index: Indexing<'a>,
     ) -> Result<Self> {
-        let (before, removed) = (ledger.entries().copied().collect(), ledger.removed.clone());
-        let (after, removed_fingerprints, skipped) =
-            (HashMap::new(), removed.values().copied().collect(), BTreeMap::new());
-        let mut intake =
-            Self { before, after, removed, removed_fingerprints, readmit, next_offset, skipped, observer, index };
+        let (removed_fingerprints, first_offset, documents_before) =
+            (draft.ledger.removed.values().copied().collect(), draft.next_offset, draft.ledger.register.len());
+        let (originals, clashes, rewound, report) = Default::default();
+        let mut intake = Self {
+            draft,
+            readmit,
+            observer,
+            index,
+            removed_fingerprints,
+            originals,
+            first_offset,
+            documents_before,
+            clashes,
+            rewound,
+            report,
+        };
         if readmit.is_some_and(Selection::is_empty) {
-            (intake.removed, intake.removed_fingerprints) = Default::default();
+            intake
+                .draft
+                .ledger
+                .removed
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|url| _ = intake.let_back_in(url));
         }
         for url in readmit.iter().flat_map(|selection| &selection.urls) {
             intake.let_back_in(UrlHash::of(url)).ok_or_else(|| Error::NotRemoved(url.clone()))?;
@@ -103,135 +84,224 @@ impl<'a> Intake<'a> {
         Ok(intake)
     }
 
-    fn let_back_in(&mut self, hash: UrlHash) -> Option<()> {
-        self.removed.remove(&hash).map(|fingerprint| _ = self.removed_fingerprints.remove(&fingerprint))
+    fn let_back_in(&mut self, url: UrlHash) -> Option<()> {
+        self.removed_fingerprints.remove(&self.draft.ledger.removed.remove(&url)?);
+        self.draft.has_changes = true;
+        Some(())
     }
 
-    /// Scans one source on a thread of its own. Gives its next cursor, and how many documents it mentioned.
-    pub fn scan(&mut self, sources: &[SourceState], place: usize, context: &Context) -> Result<(Cursor, u64)> {
-        let state = &sources[place];
-        let mut source = state.spec.open(context)?;
-        let (sender, batches) = sync_channel(BATCHES_QUEUED);
-        let mut channel =
-            Channel { sender, batch: Vec::new(), bytes: 0, observer: self.observer, source: state.spec.to_string() };
-        std::thread::scope(|scope| {
-            let scan = scope.spawn(move || {
-                source.scan(&state.cursor, &mut channel).and_then(|cursor| Ok(channel.flush().map(|()| cursor)?))
-            });
-            let (mut mentioned, mut is_cut_short) = (0, false);
-            for item in batches.into_iter().flatten() {
-                mentioned += u64::from(!matches!(item, Item::Skipped(_)));
-                is_cut_short = matches!(item, Item::Skipped(Skip { reason: Reason::CutShort, .. }));
-                self.take(item, sources, place)?;
-            }
-            // A file that ends within a record is half written or half copied, and says nothing of what came after.
-            if is_cut_short {
-                self.keep(&state.entries, place);
-            }
-            Ok((scan.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, mentioned))
+    pub fn begin(&mut self, source: SourceId) -> Result<Scan> {
+        let ledger = &mut self.draft.ledger;
+        let source = ledger.source(source).ok_or_else(|| Error::NoSuchSource(format!("{source:?}")))?.clone();
+        Ok(Scan {
+            source,
+            number: ledger.register.next_scan(),
+            mentioned: 0,
+            unchanged: 0,
+            is_cut_short: false,
+            unconfirmed: Vec::new(),
         })
     }
 
-    /// Gives a source those of some documents that no scan has mentioned.
-    pub fn keep(&mut self, entries: &[(UrlHash, Entry)], place: usize) {
-        let kept = entries.iter().filter(|(url, _)| !self.removed.contains_key(url));
-        kept.for_each(|&(url, entry)| _ = self.after.entry(url).or_insert((entry, place as u32)));
-    }
-
-    fn take(&mut self, item: Item, sources: &[SourceState], place: usize) -> Result<()> {
-        let (url, mut document) = match item {
-            Item::Skipped(skip) => {
-                self.skip(&skip);
-                return Ok(());
+    pub fn take(&mut self, scan: &mut Scan, item: Item) -> Result<()> {
+        scan.is_cut_short = matches!(item, Item::Skipped(Skip { reason: Reason::CutShort, .. }));
+        let tagged = |mut document: Document| {
+            document.tags.extend(
+                scan.source.tags.iter().filter(|tag| !document.tags.contains(tag)).cloned().collect::<Vec<_>>(),
+            );
+            document
+        };
+        match item {
+            Item::Skipped(skip) => self.skip(&skip),
+            Item::Unconfirmed(document) => scan.unconfirmed.push(tagged(document)),
+            Item::Unchanged { url } => return self.mention(scan, url, None),
+            Item::Document(mut document) => {
+                return self.mention(scan, std::mem::take(&mut document.url), Some(tagged(document)));
             }
-            Item::Unchanged { url } => (url, None),
-            Item::Document(mut document) => (std::mem::take(&mut document.url), Some(document)),
-        };
-        if let Some(Document { tags, .. }) = &mut document {
-            tags.extend(sources[place].tags.iter().filter(|tag| !tags.contains(tag)).cloned().collect::<Vec<_>>());
         }
-        let hash = UrlHash::of(&url);
-        if self.stays_out(hash, &url, document.as_ref()) || !self.may_claim(hash, &url, sources, place)? {
-            return Ok(());
-        }
-        let entry = match document {
-            Some(document) => Some(self.entry_for(hash, Document { url, ..document })?),
-            None => self.before.get(&hash).copied(),
-        };
-        self.after.extend(entry.map(|entry| (hash, (entry, place as u32))));
         Ok(())
     }
 
-    fn stays_out(&mut self, hash: UrlHash, url: &str, document: Option<&Document>) -> bool {
-        if !self.removed.contains_key(&hash) {
-            let is_new = |_: &&Document| !self.removed_fingerprints.is_empty() && !self.before.contains_key(&hash);
-            let fingerprint = document.filter(is_new).map(|document| Entry::of(document, self.next_offset).fingerprint);
+    fn mention(&mut self, scan: &mut Scan, url: String, document: Option<Document>) -> Result<()> {
+        scan.mentioned += 1;
+        let (hash, source) = (UrlHash::of(&url), scan.source.id);
+        let current = self.draft.ledger.register.get(hash);
+        if self.stays_out(hash, &url, document.as_ref(), current.is_none())
+            || !current.is_none_or(|entry| self.may_claim(scan, hash, entry, &url))
+        {
+            return Ok(());
+        }
+        let mut known = current.into_iter().chain(self.originals.get(&hash).copied());
+        let same = match document {
+            None => known.next(),
+            Some(document) => {
+                let new = Entry::of(&document, self.draft.next_offset);
+                let Some(same) = known.find(|known| new.is_unchanged_from(known, document.time)) else {
+                    self.observer.changed(if current.is_some() { Change::Updated } else { Change::Added }, &url);
+                    self.draft.next_offset = new.offset.plus(1);
+                    self.set(scan, hash, current, new);
+                    return (self.index)(new.offset, Document { url, ..document });
+                };
+                Some(same)
+            }
+        };
+        if let Some(same) = same {
+            scan.unchanged += u64::from(same.source == source);
+            self.set(scan, hash, current, same);
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, scan: &Scan, url: UrlHash, current: Option<Entry>, entry: Entry) {
+        if let Some(original) =
+            current.filter(|current| current.offset < self.first_offset && current.offset != entry.offset)
+        {
+            self.originals.insert(url, original);
+        }
+        let (source, is_kept) = (scan.source.id, !scan.source.spec.is_repeatable());
+        let rival = current.map(|current| current.rival).filter(|rival| *rival != source).unwrap_or(SourceId::NONE);
+        self.draft.ledger.register.put(url, Entry { source, rival, is_kept, scan: scan.number, ..entry });
+    }
+
+    fn stays_out(&mut self, hash: UrlHash, url: &str, document: Option<&Document>, is_new: bool) -> bool {
+        let (removed, offset) = (&mut self.draft.ledger.removed, self.draft.next_offset);
+        if !removed.contains_key(&hash) {
+            let fingerprint = document
+                .filter(|_| is_new && !removed.is_empty())
+                .map(|document| Entry::of(document, offset).fingerprint);
             let Some(fingerprint) = fingerprint.filter(|own| self.removed_fingerprints.contains(own)) else {
                 return false;
             };
-            self.removed.insert(hash, fingerprint);
+            removed.insert(hash, fingerprint);
         }
         let card = |document: &Document| Card::of(Document { url: url.to_owned(), ..document.clone() });
-        if self
-            .readmit
-            .zip(document)
-            .is_some_and(|(selection, document)| selection.contains(self.next_offset, &card(document)))
-        {
+        if self.readmit.zip(document).is_some_and(|(selection, document)| selection.contains(offset, &card(document))) {
             return self.let_back_in(hash).is_none();
         }
         self.skip(&Skip { place: url.to_owned(), reason: Reason::Removed });
         true
     }
 
-    /// Within a source the last document with a URL wins. Between sources, an absolute URL stays with the first.
-    fn may_claim(&mut self, hash: UrlHash, url: &str, sources: &[SourceState], place: usize) -> Result<bool> {
-        let Some(&(_, owner)) = self.after.get(&hash) else { return Ok(true) };
-        let [first, second] = [owner as usize, place].map(|place| sources[place].spec.to_string());
-        let is_own = owner as usize == place;
-        if !is_own && url::Url::parse(url).is_err() {
-            return Err(Error::UrlClash { url: url.to_owned(), first, second });
+    /// Within a source the last document with a URL wins. Between sources, a URL stays with the one that has it.
+    fn may_claim(&mut self, scan: &Scan, hash: UrlHash, entry: Entry, url: &str) -> bool {
+        let is_anothers = entry.source != scan.source.id && !entry.is_kept;
+        let Some(owner) = is_anothers.then(|| self.draft.ledger.source(entry.source)).flatten() else {
+            if entry.scan == scan.number {
+                self.skip(&Skip { place: url.to_owned(), reason: Reason::RepeatedUrl });
+            }
+            return true;
+        };
+        if url::Url::parse(url).is_ok() {
+            self.skip(&Skip { place: url.to_owned(), reason: Reason::Duplicate(format!("one in {}", owner.spec)) });
+        } else {
+            self.clashes.push((url.to_owned(), scan.source.id));
         }
-        self.skip(&Skip {
-            place: url.to_owned(),
-            reason: if is_own { Reason::RepeatedUrl } else { Reason::Duplicate(format!("one in {first}")) },
-        });
-        Ok(is_own)
-    }
-
-    fn entry_for(&mut self, hash: UrlHash, document: Document) -> Result<Entry> {
-        let (entry, before) = (Entry::of(&document, self.next_offset), self.before.get(&hash));
-        if let Some(&same) = before.filter(|before| entry.is_unchanged_from(before, document.time)) {
-            return Ok(same);
-        }
-        self.observer.changed(if before.is_some() { Change::Updated } else { Change::Added }, &document.url);
-        self.next_offset = entry.offset.plus(1);
-        (self.index)(entry.offset, document).map(|()| entry)
+        self.draft.ledger.register.put(hash, Entry { rival: scan.source.id, ..entry });
+        false
     }
 
     fn skip(&mut self, skip: &Skip) {
         if !skip.reason.is_note() {
-            *self.skipped.entry(skip.reason.label()).or_default() += 1;
+            self.report.skipped += 1;
+            *self.report.skipped_by_reason.entry(skip.reason.label()).or_default() += 1;
         }
         self.observer.skipped(skip);
     }
 
-    /// Writes the documents that are now live into the ledger, and counts the changes.
-    pub fn finish(self, ledger: &mut Ledger) -> UpdateReport {
-        ledger.sources.iter_mut().for_each(|source| source.entries.clear());
-        (ledger.removed, ledger.unclaimed) = (self.removed, Vec::new());
-        let mut report = UpdateReport {
-            skipped: self.skipped.values().sum(),
-            skipped_by_reason: self.skipped,
-            removed: self.before.len() as u64,
-            ..UpdateReport::default()
-        };
-        for (url, (entry, place)) in self.after {
-            let before = self.before.get(&url);
-            report.added += u64::from(before.is_none());
-            report.removed -= u64::from(before.is_some());
-            report.updated += u64::from(before.is_some_and(|before| *before != entry));
-            ledger.sources[place as usize].entries.push((url, entry));
+    /// Moves the source's cursor on, and removes what it no longer has. Gives how many URLs it mentioned.
+    pub fn end(
+        &mut self,
+        scan: Scan,
+        Scanned { cursor, coverage, tip_lifetime, .. }: Scanned,
+        allow_empty: bool,
+    ) -> Result<u64> {
+        let (id, spec) = (scan.source.id, &scan.source.spec);
+        // A file that ends within a record is half written or half copied, and says nothing of what came after.
+        if coverage != Coverage::Additions && !scan.is_cut_short && self.documents_before > 0 {
+            let gone = self.entries_where(|entry| entry.source == id && entry.scan != scan.number && !entry.is_kept);
+            let had = gone.len() as u64 + scan.unchanged;
+            // A log that has started again has next to none of its old records.
+            let is_rewritten =
+                2 * scan.unchanged >= had || (scan.unchanged > 1 && 2 * scan.unchanged >= scan.mentioned);
+            if coverage == Coverage::Restarted && !is_rewritten {
+                gone.into_iter()
+                    .for_each(|(url, entry)| self.draft.ledger.register.put(url, Entry { is_kept: true, ..entry }));
+            } else if scan.mentioned == 0 && had > 0 && !allow_empty && *spec == spec.whole() {
+                return Err(Error::EmptiedSource { name: spec.to_string(), had });
+            } else {
+                self.remove(gone);
+            }
         }
-        report
+        self.draft.set_unconfirmed(id, scan.unconfirmed);
+        for source in self.draft.ledger.sources.iter_mut().filter(|source| source.id == id) {
+            (source.cursor, source.tip_lifetime, source.is_recovered) = (cursor.clone(), tip_lifetime, false);
+        }
+        Ok(scan.mentioned)
+    }
+
+    fn entries_where(&self, keep: impl Fn(&Entry) -> bool) -> Vec<(UrlHash, Entry)> {
+        self.draft.ledger.register.iter().filter(|(_, entry)| keep(entry)).map(|(url, entry)| (url, *entry)).collect()
+    }
+
+    fn remove(&mut self, entries: Vec<(UrlHash, Entry)>) {
+        for (url, entry) in entries {
+            self.draft.ledger.register.remove(url);
+            self.originals.extend((entry.offset < self.first_offset).then_some((url, entry)));
+            self.rewound.insert(entry.rival);
+        }
+    }
+
+    /// Removes the documents of sources that were dropped, and the recovered ones that no source has claimed. Gives how
+    /// many of the latter there were.
+    pub fn remove_orphans(&mut self) -> u64 {
+        let sources: BTreeSet<_> = self.draft.ledger.sources.iter().map(|source| source.id).collect();
+        let orphans = if self.documents_before > 0 {
+            self.entries_where(|entry| !sources.contains(&entry.source))
+        } else {
+            Vec::new()
+        };
+        let unclaimed = orphans.iter().filter(|(_, entry)| entry.source == SourceId::NONE).count();
+        self.remove(orphans);
+        unclaimed as u64
+    }
+
+    /// Resets the cursors of the sources that have a document which another has dropped, and gives those sources.
+    pub fn rewind(&mut self) -> Vec<SourceId> {
+        let rewound = std::mem::take(&mut self.rewound);
+        let sources = self.draft.ledger.sources.iter_mut().filter(|source| rewound.contains(&source.id));
+        sources
+            .map(|source| {
+                source.cursor = Cursor::default();
+                source.id
+            })
+            .collect()
+    }
+
+    /// Fails with the source that has given a relative URL which another still has.
+    pub fn check_clashes(&self) -> Result<(), (SourceId, Error)> {
+        let (ledger, name) = (&self.draft.ledger, |id| {
+            self.draft.ledger.source(id).map(|source| source.spec.to_string()).unwrap_or_default()
+        });
+        for (url, second) in &self.clashes {
+            if let Some(first) =
+                ledger.register.get(UrlHash::of(url)).map(|entry| entry.source).filter(|first| first != second)
+            {
+                return Err((*second, Error::UrlClash { url: url.clone(), first: name(first), second: name(*second) }));
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the changes.
+    pub fn finish(mut self) -> UpdateReport {
+        let register = &self.draft.ledger.register;
+        for (&url, original) in &self.originals {
+            let now = register.get(url);
+            self.report.removed += u64::from(now.is_none());
+            self.report.updated += u64::from(now.is_some_and(|now| now.offset != original.offset));
+        }
+        self.report.added = register.len() + self.report.removed - self.documents_before;
+        self.draft.has_changes |= self.report.added + self.report.updated + self.report.removed > 0;
+        self.report
     }
 }

@@ -1,85 +1,63 @@
-//! The publisher's own notes on an edition: its sources, their cursors, and which document each URL is.
+//! The publisher's own notes on an edition: its sources, their cursors, and the register of its documents.
 //!
 //! It stays in the home. Only the sources and the removed URLs go out, sealed for the publisher alone, since they
 //! cannot be rebuilt from the index when it is recovered.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
-use spinney_spider::{Cursor, Document, Options, SourceSpec};
-use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
+use spinney_spider::{Cursor, Options, SourceSpec};
 
 use super::Update;
+use super::register::{Entry, Register, UrlHash};
 use crate::codec;
 use crate::error::{Error, Result};
-use crate::index::size_of_document;
-use crate::log::Offset;
 use crate::root::PublisherKeys;
 
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Ledger {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Ledger {
     pub sources: Vec<SourceState>,
-    pub removed: Removed,
-    /// Recovered documents, until the next update finds their sources.
-    pub unclaimed: Vec<(UrlHash, Entry)>,
+    last_source: u32,
+    pub(super) removed: Removed,
+    pub(super) register: Register,
+    /// Whose the tip's unconfirmed documents are, in their order, with how many each has.
+    pub(super) unconfirmed: Vec<(SourceId, usize)>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Notes {
-    sources: Vec<(SourceSpec, Vec<String>)>,
+    /// Each with its tags, and the offsets of its documents that cannot be read again.
+    sources: Vec<(SourceSpec, Vec<String>, RoaringTreemap)>,
     removed: Removed,
-    /// The offsets of the documents that came through standard input, and so cannot be read again.
-    piped: RoaringTreemap,
 }
 
 /// The URLs that the user has removed, each with its document's fingerprint. Both stay out, so that a document does
 /// not come back by being renamed or given another base URL.
 pub(super) type Removed = BTreeMap<UrlHash, u64>;
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct SourceState {
+/// Never used again within an index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SourceId(u32);
+
+impl SourceId {
+    /// That of a recovered document, until an update finds its source.
+    pub const NONE: Self = Self(0);
+}
+
+/// A source, or one part of a source that has a cursor for each.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SourceState {
+    pub id: SourceId,
     pub spec: SourceSpec,
     /// Added to each of its documents.
     pub tags: Vec<String>,
     pub cursor: Cursor,
+    /// How long its unconfirmed documents may stay while it fails.
+    pub tip_lifetime: Option<Duration>,
     /// It is only known from another machine's notes, and may be elsewhere on this one.
     pub is_recovered: bool,
-    pub entries: Vec<(UrlHash, Entry)>,
-}
-
-/// Stands for a URL, in a fixed 16 bytes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(super) struct UrlHash(#[serde(with = "postcard::fixint::le")] u64, #[serde(with = "postcard::fixint::le")] u64);
-
-impl UrlHash {
-    pub fn of(url: &str) -> Self {
-        let hash = xxh3_128(url.as_bytes());
-        Self(hash as u64, (hash >> 64) as u64)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Entry {
-    #[serde(with = "postcard::fixint::le")]
-    pub fingerprint: u64,
-    /// The time on its card.
-    time: Option<i64>,
-    pub size: u32,
-    pub offset: Offset,
-}
-
-impl Entry {
-    pub fn of(document: &Document, offset: Offset) -> Self {
-        let texts = [&document.body, &document.title].into_iter().chain(&document.tags);
-        let fingerprint = texts.fold(0, |seed, text| xxh3_64_with_seed(text.as_bytes(), seed));
-        Self { fingerprint, time: document.time.or(document.modified), size: size_of_document(document), offset }
-    }
-
-    /// Whether a document that states `time` is the same as before. Touching its file is no edit.
-    pub fn is_unchanged_from(&self, before: &Self, time: Option<i64>) -> bool {
-        self.fingerprint == before.fingerprint && (time.is_none() || time == before.time)
-    }
 }
 
 /// A list that is given replaces the one remembered, and an empty value clears it.
@@ -95,19 +73,16 @@ fn overlaid(given: &Options, remembered: &Options) -> Options {
         no_ignore: given.no_ignore || remembered.no_ignore,
         rate: given.rate.or(remembered.rate),
         max_pages: given.max_pages.or(remembered.max_pages),
+        refresh: given.refresh.or(remembered.refresh),
     }
 }
 
 impl SourceState {
-    fn new(spec: SourceSpec, tags: Vec<String>, is_recovered: bool) -> Self {
-        Self { spec, tags, cursor: Cursor::default(), is_recovered, entries: Vec::new() }
-    }
-
     /// Takes an update's options and tags. A cursor only holds under the options that it was made with.
     fn reconfigure(&mut self, spec: &SourceSpec, update: &Update) -> Result<()> {
         let spec = spec.with_options(overlaid(&update.options, self.spec.options()))?;
         let tags = overlaid_list(&update.tags, &self.tags);
-        let what_is_read = |spec: &SourceSpec| Options { rate: None, ..spec.options().clone() };
+        let what_is_read = |spec: &SourceSpec| Options { rate: None, refresh: None, ..spec.options().clone() };
         if what_is_read(&spec) != what_is_read(&self.spec) || tags != self.tags {
             self.cursor = Cursor::default();
         }
@@ -117,74 +92,134 @@ impl SourceState {
 }
 
 impl Ledger {
-    /// Every live document.
-    pub fn entries(&self) -> impl Iterator<Item = &(UrlHash, Entry)> {
-        self.sources.iter().flat_map(|source| &source.entries).chain(&self.unclaimed)
+    pub fn source(&self, id: SourceId) -> Option<&SourceState> {
+        self.sources.iter().find(|source| source.id == id)
     }
 
-    pub fn remove(&mut self, urls: &BTreeSet<UrlHash>) {
-        let lists = self.sources.iter_mut().map(|source| &mut source.entries).chain([&mut self.unclaimed]);
-        let taken = lists.flat_map(|entries| entries.extract_if(.., |(url, _)| urls.contains(url)));
-        self.removed.extend(taken.map(|(url, entry)| (url, entry.fingerprint)));
+    fn add_source(&mut self, spec: SourceSpec, tags: Vec<String>, is_recovered: bool) -> usize {
+        self.last_source += 1;
+        let (id, cursor) = (SourceId(self.last_source), Cursor::default());
+        self.sources.push(SourceState { id, spec, tags, cursor, tip_lifetime: None, is_recovered });
+        self.sources.len() - 1
     }
 
-    pub fn sealed_notes(&self, keys: &PublisherKeys) -> Vec<u8> {
-        let sources =
-            self.sources.iter().map(|source| (source.spec.without_credentials(), source.tags.clone())).collect();
-        let piped =
-            self.sources.iter().filter(|source| !source.spec.is_repeatable()).flat_map(|source| &source.entries);
-        let piped = piped.map(|(_, entry)| entry.offset.0).collect();
-        keys.seal_notes(&codec::encode(&Notes { sources, removed: self.removed.clone(), piped }))
+    /// Whether some documents must be looked for in all the sources, or in all of one, before any can be followed.
+    pub fn needs_whole_scan(&self) -> bool {
+        let unread: Vec<_> =
+            self.sources.iter().filter(|source| source.cursor == Cursor::default()).map(|source| source.id).collect();
+        self.register
+            .iter()
+            .any(|(_, entry)| !entry.is_kept && (entry.source == SourceId::NONE || unread.contains(&entry.source)))
+    }
+
+    pub(super) fn sealed_notes(&self, keys: &PublisherKeys) -> Vec<u8> {
+        let mut kept: BTreeMap<SourceId, RoaringTreemap> = BTreeMap::new();
+        for (_, entry) in self.register.iter().filter(|(_, entry)| entry.is_kept) {
+            kept.entry(entry.source).or_default().insert(entry.offset.0);
+        }
+        let note = |source: &SourceState| {
+            let mut kept = kept.remove(&source.id).unwrap_or_default();
+            kept.optimize();
+            (source.spec.without_credentials(), source.tags.clone(), kept)
+        };
+        keys.seal_notes(&codec::encode(&Notes {
+            sources: self.sources.iter().map(note).collect(),
+            removed: self.removed.clone(),
+        }))
     }
 
     /// The ledger of a recovered edition with these documents.
-    pub fn from_notes(sealed: &[u8], keys: &PublisherKeys, mut unclaimed: Vec<(UrlHash, Entry)>) -> Result<Self> {
-        let Notes { sources, removed, piped } =
-            codec::decode(&keys.open_notes(sealed).unwrap_or_default(), "the notes")?;
-        let mut sources: Vec<_> = sources.into_iter().map(|(spec, tags)| SourceState::new(spec, tags, true)).collect();
-        if let Some(pipe) = sources.iter_mut().find(|source| !source.spec.is_repeatable()) {
-            pipe.entries = unclaimed.extract_if(.., |(_, entry)| piped.contains(entry.offset.0)).collect();
+    pub(super) fn from_notes(sealed: &[u8], keys: &PublisherKeys, entries: Vec<(UrlHash, Entry)>) -> Result<Self> {
+        let Notes { sources, removed } = codec::decode(&keys.open_notes(sealed).unwrap_or_default(), "the notes")?;
+        let (mut ledger, mut kept) = (Self { removed, ..Self::default() }, Vec::new());
+        for (spec, tags, offsets) in sources {
+            let place = ledger.add_source(spec, tags, true);
+            kept.extend((!offsets.is_empty()).then(|| (ledger.sources[place].id, offsets)));
         }
-        Ok(Self { sources, removed, unclaimed })
+        for (url, mut entry) in entries {
+            if let Some(&(source, _)) = kept.iter().find(|(_, offsets)| offsets.contains(entry.offset.0)) {
+                (entry.source, entry.is_kept) = (source, true);
+            }
+            ledger.register.put(url, entry);
+        }
+        Ok(ledger)
     }
 
     /// Adds to a recovered ledger what this home knew and the network did not.
-    pub fn take_over(&mut self, own: Self) {
+    pub(super) fn take_over(&mut self, own: Self) {
         self.removed.extend(own.removed);
         for SourceState { spec, tags, is_recovered, .. } in own.sources {
             match self.place_of(&spec) {
                 Some(place) => self.sources[place].is_recovered = is_recovered,
-                None => self.sources.push(SourceState::new(spec, tags, is_recovered)),
+                None => _ = self.add_source(spec, tags, is_recovered),
             }
         }
     }
 
-    /// Drops, adds and reconfigures sources. Says of each that is left whether the update named it.
-    pub fn apply(&mut self, update: &Update) -> Result<Vec<bool>> {
+    /// Drops, adds and reconfigures sources. Gives those that the update named.
+    pub fn apply(&mut self, update: &Update) -> Result<Vec<SourceId>> {
         for dropped in &update.drop_sources {
-            let dropped = SourceSpec::parse(dropped, Options::default())?;
-            self.sources.remove(self.place_of(&dropped).ok_or_else(|| Error::NoSuchSource(dropped.to_string()))?);
+            let (dropped, before) = (SourceSpec::parse(dropped, Options::default())?, self.sources.len());
+            self.sources.retain(|source| !source.spec.whole().same_place(&dropped));
+            if self.sources.len() == before {
+                return Err(Error::NoSuchSource(dropped.to_string()));
+            }
         }
-        // On a new machine, the sources that are named stand in for recovered folders that it does not have.
-        self.sources.retain(|source| update.sources.is_empty() || !source.is_recovered || !source.spec.is_missing());
+        self.forget_missing_recovered(update);
         if update.readmit.is_some() {
             self.sources.iter_mut().for_each(|source| source.cursor = Cursor::default());
         }
-        let mut named = vec![false; self.sources.len()];
+        self.refresh_parts()?;
+        let mut named = Vec::new();
         for source in &update.sources {
-            let spec = SourceSpec::parse(source, Options::default())?;
-            let place = self.place_of(&spec).unwrap_or_else(|| {
-                self.sources.push(SourceState::new(spec.clone(), Vec::new(), false));
-                named.push(false);
-                named.len() - 1
-            });
-            self.sources[place].reconfigure(&spec, update)?;
-            named[place] = true;
+            for part in SourceSpec::parse(source, Options::default())?.parts()? {
+                let place = self.place_of(&part).unwrap_or_else(|| self.add_source(part.clone(), Vec::new(), false));
+                self.sources[place].reconfigure(&part, update)?;
+                named.push(self.sources[place].id);
+            }
         }
         if update.sources.is_empty() {
             self.sources.iter_mut().try_for_each(|source| source.reconfigure(&source.spec.clone(), update))?;
         }
         Ok(named)
+    }
+
+    /// On a new machine, the sources that are named stand in for recovered files that it does not have.
+    fn forget_missing_recovered(&mut self, update: &Update) {
+        let is_replaced =
+            |source: &mut SourceState| !update.sources.is_empty() && source.is_recovered && source.spec.is_missing();
+        let gone: Vec<_> = self.sources.extract_if(.., is_replaced).map(|source| source.id).collect();
+        let unclaimed: Vec<_> = self
+            .register
+            .iter()
+            .filter(|(_, entry)| gone.contains(&entry.source))
+            .map(|(url, entry)| (url, *entry))
+            .collect();
+        unclaimed
+            .into_iter()
+            .for_each(|(url, entry)| self.register.put(url, Entry { source: SourceId::NONE, ..entry }));
+    }
+
+    /// A config may have gained or lost contracts since it was last read.
+    fn refresh_parts(&mut self) -> Result<()> {
+        let mut wholes: Vec<(SourceSpec, Vec<String>)> = Vec::new();
+        for source in self.sources.iter().filter(|source| source.spec != source.spec.whole()) {
+            if wholes.iter().all(|(whole, _)| !whole.same_place(&source.spec.whole())) {
+                wholes.push((source.spec.whole(), source.tags.clone()));
+            }
+        }
+        for (whole, tags) in wholes {
+            let parts = whole.parts()?;
+            self.sources.retain(|source| {
+                !source.spec.whole().same_place(&whole) || parts.iter().any(|part| part.same_place(&source.spec))
+            });
+            for part in parts {
+                if self.place_of(&part).is_none() {
+                    self.add_source(part, tags.clone(), false);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn place_of(&self, spec: &SourceSpec) -> Option<usize> {

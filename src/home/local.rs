@@ -4,11 +4,13 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use spinney_spider::{Context, SourceSpec};
 
 use super::ledger::Ledger;
-use super::{Home, Name, RunFolder, across_editions};
+use super::{Home, Name, RunFolder, across_editions, register};
 use crate::block::BlockSource;
 use crate::error::{Error, Result};
 use crate::index::Snapshot;
@@ -19,11 +21,13 @@ use crate::store::files::{self, Lock};
 const SENT_ROOTS: usize = 256;
 
 /// The newest edition. Replacing its file is what commits the next.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Head {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Head {
     pub root: Root,
     /// Names the ledger that goes with it.
     pub ledger: u64,
+    /// Names the base of that ledger's register.
+    register: Option<u64>,
 }
 
 /// What a home has offered to the network.
@@ -63,14 +67,15 @@ impl LocalIndex {
     /// Where its documents come from, without any credentials.
     pub fn sources(&self) -> Result<Vec<String>> {
         let ledger = across_editions(|| self.head()?.map(|head| self.ledger(&head)).transpose())?;
-        Ok(ledger.iter().flat_map(|ledger| &ledger.sources).map(|source| source.spec.to_string()).collect())
+        let (sources, mut seen) = (ledger.iter().flat_map(|ledger| &ledger.sources), std::collections::HashSet::new());
+        Ok(sources.map(|source| source.spec.whole().to_string()).filter(|source| seen.insert(source.clone())).collect())
     }
 
     pub(crate) fn keys(&self) -> Result<PublisherKeys> {
         Ok(self.home.seed()?.keys_for(self.name.as_str()))
     }
 
-    pub(super) fn head(&self) -> Result<Option<Head>> {
+    pub(crate) fn head(&self) -> Result<Option<Head>> {
         files::load(&self.folder.join("root"))
     }
 
@@ -95,21 +100,26 @@ impl LocalIndex {
         self.runs().0.join(format!("{name:016x}.ledger"))
     }
 
+    /// Its register is not loaded.
     pub(super) fn ledger(&self, head: &Head) -> Result<Ledger> {
-        let path = self.ledger_path(head.ledger);
-        files::load(&path)?.ok_or(Error::File { path, cause: std::io::ErrorKind::NotFound.into() })
+        files::load_needed(&self.ledger_path(head.ledger))
     }
 
-    pub(super) fn save_ledger(&self, name: u64, ledger: &Ledger) -> Result<()> {
-        files::save(&self.ledger_path(name), ledger)
+    /// Commits an edition whose runs are kept. Needs the lock.
+    pub(super) fn save(&self, root: Root, ledger: &mut Ledger) -> Result<Head> {
+        ledger.register.save_base(&self.runs().0)?;
+        let head = Head { root, ledger: rand::random(), register: ledger.register.base };
+        files::save(&self.ledger_path(head.ledger), ledger)?;
+        files::save(&self.folder.join("root"), &head).map(|()| head)
     }
 
-    pub(super) fn save_head(&self, head: &Head) -> Result<()> {
-        files::save(&self.folder.join("root"), head)
+    pub(crate) fn context_for(&self, source: &SourceSpec) -> Context {
+        let scratch = self.folder.join("sources").join(&blake3::hash(source.to_string().as_bytes()).to_hex()[..16]);
+        Context { home: self.home.path().to_owned(), scratch }
     }
 
     /// Runs a change under the lock, and clears away what it, or an earlier one that failed, has left over.
-    pub(super) fn change<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn change<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
         let _lock = self.lock_for("update")?;
         self.collect_garbage()?;
         let outcome = change();
@@ -119,13 +129,14 @@ impl LocalIndex {
     }
 
     /// Removes what the newest edition does not need. Needs the lock.
-    pub(super) fn collect_garbage(&self) -> Result<()> {
+    pub(crate) fn collect_garbage(&self) -> Result<()> {
         let needed = |head: Head| {
             head.root
                 .manifest()
                 .iter()
                 .map(|listing| self.runs().pack_path(listing))
                 .chain([self.ledger_path(head.ledger)])
+                .chain(head.register.map(|base| register::base_path(&self.runs().0, base)))
                 .collect()
         };
         let needed: Vec<_> = self.head()?.map(needed).unwrap_or_default();
@@ -138,10 +149,18 @@ impl LocalIndex {
         garbage.iter().try_for_each(|path| files::remove(path))
     }
 
-    /// Keeps out others who would do the same: `update` or `publish`.
+    /// Keeps out others who would do the same: `update`, `publish` or `watch`. It waits for a moment, which is all that
+    /// a watcher needs for a small edition.
     pub(crate) fn lock_for(&self, task: &str) -> Result<Lock> {
-        let lock = Lock::try_take(&self.folder.join(format!("{task}.lock")))?;
-        lock.ok_or_else(|| Error::Busy(format!("another command is running to {task} {}", self.name)))
+        const TRIES: u32 = 100;
+        const PAUSE: Duration = Duration::from_millis(20);
+        for _ in 0..TRIES {
+            match Lock::try_take(&self.folder.join(format!("{task}.lock")))? {
+                Some(lock) => return Ok(lock),
+                None => std::thread::sleep(PAUSE),
+            }
+        }
+        Err(Error::Busy(format!("another command is running to {task} {}", self.name)))
     }
 
     pub(crate) fn sent(&self) -> Result<Sent> {

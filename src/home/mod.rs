@@ -6,10 +6,13 @@ mod draft;
 mod intake;
 mod ledger;
 mod local;
+mod merging;
 mod network;
 mod recovery;
+mod register;
 mod removal;
 mod runs;
+mod scan;
 mod subscription;
 #[cfg(test)]
 mod tests;
@@ -22,13 +25,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-pub use intake::{Change, Observer};
+pub(crate) use draft::Draft;
+pub(crate) use intake::Intake;
+pub(crate) use ledger::SourceId;
+pub(crate) use local::Head;
 pub use local::LocalIndex;
 pub(crate) use network::Network;
 pub use removal::Selection;
 pub(crate) use runs::RunFolder;
+pub(crate) use scan::size_of_item;
 pub(crate) use subscription::{Held, State, Subscription};
-pub use update::{Update, UpdateReport};
+pub use update::{Change, Observer, Update, UpdateReport};
 
 use crate::error::{AtPath, Error, Result};
 use crate::root::Seed;
@@ -154,7 +161,7 @@ impl Home {
 }
 
 /// Tries again when a file vanishes, as it does when a newer edition replaces the one being opened.
-fn across_editions<T>(open: impl Fn() -> Result<T>) -> Result<T> {
+pub(crate) fn across_editions<T>(open: impl Fn() -> Result<T>) -> Result<T> {
     const RETRIES: usize = 3;
     let has_vanished =
         |outcome: &Result<T>| matches!(outcome, Err(Error::File { cause, .. }) if cause.kind() == NotFound);

@@ -5,8 +5,8 @@ use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::ledger::{Entry, Ledger, UrlHash};
-use super::local::Head;
+use super::ledger::Ledger;
+use super::register::{Entry, UrlHash};
 use super::{Home, LocalIndex};
 use crate::block::BlockSource;
 use crate::codec::ticket::{self, Purpose};
@@ -70,7 +70,7 @@ impl LocalIndex {
         let blocks = self.runs().blocks(root.manifest())?;
         let catalog = Catalog::read(&root, &keys.index_key(), &*blocks).await?;
         let (notes, mut entries) = (catalog.notes.read(&keys.index_key().for_blocks(), &*blocks).await?, Vec::new());
-        for run in catalog.runs {
+        for run in catalog.runs.into_iter().filter(|run| run.stretch.offsets.start < catalog.first_unconfirmed) {
             let note = |offset, document: spinney_spider::Document| {
                 entries.push((UrlHash::of(&document.url), Entry::of(&document, offset)));
                 Ok(())
@@ -83,13 +83,11 @@ impl LocalIndex {
         if let Some(own) = own {
             ledger.take_over(self.ledger(&own)?);
         }
-        let head = Head { root, ledger: rand::random() };
-        self.save_ledger(head.ledger, &ledger)?;
         if is_published {
-            self.note_offered(&head.root)?;
-            self.note_placed(&head.root)?;
+            self.note_offered(&root)?;
+            self.note_placed(&root)?;
         }
-        self.save_head(&head)?;
+        self.save(root, &mut ledger)?;
         self.collect_garbage()
     }
 }

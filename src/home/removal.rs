@@ -6,8 +6,9 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use futures::executor::block_on;
 
-use super::draft::{Draft, Rewrite};
-use super::ledger::UrlHash;
+use super::draft::Draft;
+use super::merging::Rewrite;
+use super::register::{Entry, UrlHash};
 use super::{LocalIndex, UpdateReport};
 use crate::block::BlockSource;
 use crate::error::{Error, Result};
@@ -41,6 +42,21 @@ impl Selection {
     }
 }
 
+impl Draft {
+    /// Removes those of these documents that it has, and keeps them out from now on.
+    fn remove(&mut self, urls: &BTreeSet<UrlHash>) {
+        let unconfirmed = self
+            .unconfirmed
+            .values()
+            .flat_map(|documents| documents.iter())
+            .map(|document| (UrlHash::of(&document.url), Entry::of(document, Offset(0))));
+        let confirmed = urls.iter().filter_map(|&url| Some((url, self.ledger.register.remove(url)?)));
+        let taken: Vec<_> = unconfirmed.filter(|(url, _)| urls.contains(url)).chain(confirmed).collect();
+        self.has_changes |= !taken.is_empty();
+        self.ledger.removed.extend(taken.into_iter().map(|(url, entry)| (url, entry.fingerprint)));
+    }
+}
+
 impl LocalIndex {
     /// Removes documents, and keeps their URLs out of later updates until they are
     /// [readmitted](super::Update::readmit).
@@ -60,9 +76,9 @@ impl LocalIndex {
                 return Err(Error::NoSuchDocument(unknown.clone()));
             }
             let report = UpdateReport { removed: hashes.len() as u64, ..UpdateReport::default() };
-            draft.ledger.remove(&hashes);
+            draft.remove(&hashes);
             draft.rewrite = if purge { Rewrite::DeletedOutside(Vec::new()) } else { Rewrite::Nothing };
-            draft.finish(None, report, false)
+            draft.finish(report)
         })
     }
 
@@ -72,22 +88,24 @@ impl LocalIndex {
             let mut draft = Draft::new(self, None)?;
             let removed: BTreeSet<_> = draft
                 .ledger
-                .entries()
-                .map(|(url, _)| *url)
+                .register
+                .iter()
+                .map(|(url, _)| url)
                 .filter(|url| draft.ledger.removed.contains_key(url))
                 .collect();
             if removed.is_empty() {
                 return Ok(());
             }
-            draft.ledger.remove(&removed);
+            draft.remove(&removed);
             draft.rewrite = Rewrite::DeletedOutside(Vec::new());
-            draft.finish(None, UpdateReport::default(), true).map(drop)
+            draft.finish(UpdateReport::default()).map(drop)
         })
     }
 
     /// The live documents of a selection, and those of its URLs that were found.
     fn select<'s>(&self, selection: &'s Selection) -> Result<(BTreeSet<UrlHash>, BTreeSet<&'s String>)> {
-        let (log, mut hashes, mut named) = (block_on(self.snapshot())?.log(), BTreeSet::new(), BTreeSet::new());
+        let (log, mut hashes, mut named) =
+            (block_on(self.snapshot())?.log_with_tip(), BTreeSet::new(), BTreeSet::new());
         let candidates = if selection.urls.is_empty() {
             Filter::Any(selection.filter.iter().cloned().collect())
         } else {
@@ -114,7 +132,7 @@ impl LocalIndex {
         self.change(|| {
             let mut draft = Draft::new(self, None)?;
             (draft.rewrite, draft.amends) = (rewrite, !sent.roots.contains(&self.newest_root()?.hash()));
-            draft.finish(None, UpdateReport::default(), false)?;
+            draft.finish(UpdateReport::default())?;
             self.edition()
         })
     }
@@ -123,10 +141,10 @@ impl LocalIndex {
     pub(crate) fn retire(&self) -> Result<UpdateReport> {
         self.change(|| {
             let mut draft = Draft::new(self, None)?;
-            let report = UpdateReport { removed: draft.ledger.entries().count() as u64, ..UpdateReport::default() };
-            let was_retired = std::mem::replace(&mut draft.retired, true);
-            (draft.ledger.sources, draft.ledger.unclaimed) = Default::default();
-            draft.finish(None, report, !was_retired)
+            let report = UpdateReport { removed: draft.ledger.register.len(), ..UpdateReport::default() };
+            draft.has_changes |= !std::mem::replace(&mut draft.retired, true);
+            (draft.ledger.sources, draft.ledger.register) = Default::default();
+            draft.finish(report)
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::block::BlockSource;
 use crate::error::Result;
-use crate::index::RunStore;
+use crate::index::{Run, RunBuilder, RunStore};
 use crate::root::Root;
 use crate::splitfile::{Listing, Recovering, copy_run};
 use crate::store::{PackWriter, Packs, Shelved};
@@ -25,6 +25,12 @@ impl RunFolder {
     /// The check blocks mend a damaged disk as they would a damaged network.
     pub fn blocks(&self, manifest: &[Listing]) -> Result<Arc<dyn BlockSource>> {
         Ok(Arc::new(Recovering::new(self.packs(manifest)?, manifest)))
+    }
+
+    /// Finishes a run, and keeps it. Gives `None` if it has no document.
+    pub fn keep(&self, builder: RunBuilder<PackWriter>) -> Result<Option<(Run, Listing)>> {
+        let Some((run, listing, pack)) = builder.finish()? else { return Ok(None) };
+        self.keep_run(&listing, pack).map(|()| Some((run, listing)))
     }
 
     /// Those of an edition's runs that are here.

@@ -3,20 +3,43 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use spinney_spider::{Context, Document, MAX_TAG_BYTES, MAX_TAGS, Options};
+use spinney_spider::{Coverage, MAX_TAG_BYTES, MAX_TAGS, Options, Skip};
 
 use super::draft::Draft;
-use super::intake::{Intake, Observer};
-use super::{LocalIndex, Selection};
+use super::intake::{Indexing, Intake};
+use super::scan::read_to_head;
+use super::{LocalIndex, Selection, SourceId};
 use crate::error::{AtPath, Error, Result};
-use crate::log::Offset;
 use crate::root::Edition;
 use crate::text::Analyser;
+
+/// What an update does to a document.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Its URL is new.
+    Added,
+    /// It replaces an earlier version.
+    Updated,
+}
+
+/// Hears how an update goes. Paths and URLs are as the source gave them, and not yet safe to print.
+pub trait Observer: Sync {
+    /// A source's scan has read `done` bytes.
+    fn progress(&self, _source: &str, _done: u64, _total: Option<u64>) {}
+    /// A source that is read in steps has `done` this much of its backlog, counted in `unit`s.
+    fn catching_up(&self, _source: &str, _done: u64, _total: u64, _unit: &str) {}
+    /// A document goes in.
+    fn changed(&self, _change: Change, _url: &str) {}
+    /// Something is left out, whole or in part.
+    fn skipped(&self, _skip: &Skip) {}
+}
+
+impl Observer for () {}
 
 /// What to change about an index. The default reads the remembered sources again.
 #[derive(Clone, Debug, Default)]
 pub struct Update {
-    /// Folders, files, web addresses, or `-` for standard input. They join the remembered ones.
+    /// Folders, files, web addresses, `evm:FILE`, or `-` for standard input. They join the remembered ones.
     pub sources: Vec<String>,
     /// For the sources named here, or for all if none is.
     pub options: Options,
@@ -41,6 +64,8 @@ pub struct UpdateReport {
     pub edition: Edition,
     /// How many documents the index has now.
     pub documents: u64,
+    /// How many of those may yet be undone.
+    pub unconfirmed: u64,
     /// With a new URL.
     pub added: u64,
     /// Edited.
@@ -59,71 +84,104 @@ pub struct UpdateReport {
     pub new_data_bytes: u64,
 }
 
+impl UpdateReport {
+    /// This report, with the changes of an earlier one counted too.
+    pub(crate) fn after(mut self, earlier: &Self) -> Self {
+        (self.added, self.updated, self.removed) =
+            (self.added + earlier.added, self.updated + earlier.updated, self.removed + earlier.removed);
+        (self.skipped, self.new_data_bytes) =
+            (self.skipped + earlier.skipped, self.new_data_bytes + earlier.new_data_bytes);
+        earlier
+            .skipped_by_reason
+            .iter()
+            .for_each(|(reason, count)| *self.skipped_by_reason.entry(reason).or_default() += count);
+        self
+    }
+}
+
 impl LocalIndex {
+    pub(crate) fn check(&self, update: &Update) -> Result<()> {
+        if self.home.subscription(&self.name).exists() {
+            Err(Error::NameTaken { name: self.name.to_string(), by: "a subscription" })
+        } else if update.tags.len() > MAX_TAGS || update.tags.iter().any(|tag| tag.len() > MAX_TAG_BYTES) {
+            Err(Error::over_limit("--tag", format!("{MAX_TAGS} tags of {MAX_TAG_BYTES} bytes")))
+        } else if !self.exists() && update.sources.is_empty() {
+            Err(Error::NoSources(self.name.to_string()))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Scans the sources and commits what changed. On an error the index stays as it was.
     ///
     /// It blocks, and uses all cores. Nothing is sent anywhere but to the sources.
     pub fn update(&self, update: &Update, observer: &dyn Observer) -> Result<UpdateReport> {
-        if self.home.subscription(&self.name).exists() {
-            return Err(Error::NameTaken { name: self.name.to_string(), by: "a subscription" });
-        } else if update.tags.len() > MAX_TAGS || update.tags.iter().any(|tag| tag.len() > MAX_TAG_BYTES) {
-            return Err(Error::over_limit("--tag", format!("{MAX_TAGS} tags of {MAX_TAG_BYTES} bytes")));
-        } else if !self.exists() && update.sources.is_empty() {
-            return Err(Error::NoSources(self.name.to_string()));
-        } else if update.dry_run {
+        self.check(update)?;
+        if update.dry_run {
             let (mut draft, scratch) =
                 (Draft::new(self, update.analyser)?, tempfile::tempdir_in(self.home.path()).at(self.home.path())?);
-            return scan(&mut draft, update, scratch.path(), observer, &mut |_, _| Ok(()))
+            return scan(&mut draft, update, Some(scratch.path()), observer, &mut |_, _| Ok(()))
                 .map(|report| draft.describe(report));
         }
         self.change(|| {
             let mut draft = Draft::new(self, update.analyser)?;
-            let (mut builder, removed_before) = (draft.builder()?, draft.ledger.removed.len());
-            let report = scan(&mut draft, update, &self.folder.join("sources"), observer, &mut |offset, document| {
-                builder.add(offset, document)
-            })?;
+            let mut builder = draft.builder()?;
+            let report =
+                scan(&mut draft, update, None, observer, &mut |offset, document| builder.add(offset, document))?;
             draft.retired &= update.sources.is_empty();
-            let readmits = draft.ledger.removed.len() != removed_before;
-            draft.finish(Some(builder), report, readmits)
+            draft.append(builder)?;
+            draft.finish(report)
         })
     }
 }
 
-/// Updates the draft's ledger from the sources, and hands `add` what needs indexing.
+/// Updates the draft's ledger from the sources, and hands `add` what needs indexing. With `scratch`, the sources' own
+/// folders are left alone.
 fn scan(
     draft: &mut Draft,
     update: &Update,
-    scratch: &Path,
+    scratch: Option<&Path>,
     observer: &dyn Observer,
-    add: &mut dyn FnMut(Offset, Document) -> Result<()>,
+    add: Indexing,
 ) -> Result<UpdateReport> {
-    let ledger = &mut draft.ledger;
-    let mut intake = Intake::new(ledger, update.readmit.as_ref(), draft.next_offset, observer, add)?;
-    for (place, is_named) in ledger.apply(update)?.into_iter().enumerate() {
-        let source = &ledger.sources[place];
-        let (name, had, is_repeatable) =
-            (source.spec.to_string(), source.entries.len() as u64, source.spec.is_repeatable());
-        if is_repeatable || is_named {
-            let scratch = scratch.join(&blake3::hash(name.as_bytes()).to_hex()[..16]);
-            let (cursor, mentioned) =
-                intake.scan(&ledger.sources, place, &Context { home: draft.index.home.path().to_owned(), scratch })?;
-            match (mentioned == 0 && !update.allow_empty, had) {
-                (true, 0) if is_named => return Err(Error::EmptySource(name)),
-                (true, 1..) if is_repeatable => return Err(Error::EmptiedSource { name, had }),
-                _ => (ledger.sources[place].cursor, ledger.sources[place].is_recovered) = (cursor, false),
-            }
+    let named = draft.ledger.apply(update)?;
+    let recovered = draft.ledger.register.iter().filter(|(_, entry)| entry.source == SourceId::NONE).count() as u64;
+    let is_new = |id| draft.ledger.register.iter().all(|(_, entry)| entry.source != id);
+    let must_have_documents: Vec<_> = named
+        .iter()
+        .copied()
+        .filter(|&id| {
+            !update.allow_empty
+                && draft.ledger.source(id).is_some_and(|source| source.spec == source.spec.whole())
+                && is_new(id)
+        })
+        .collect();
+    let readable =
+        draft.ledger.sources.iter().filter(|source| source.spec.is_repeatable() || named.contains(&source.id));
+    let (readable, mut intake): (Vec<_>, _) =
+        (readable.map(|source| source.id).collect(), Intake::new(draft, update.readmit.as_ref(), observer, add)?);
+    let read = |intake: &mut Intake, id| {
+        let Some(source) = intake.draft.ledger.source(id).cloned() else { return Ok(()) };
+        let mut context = intake.draft.index.context_for(&source.spec);
+        context.scratch = scratch.map_or(context.scratch, |scratch| scratch.join(format!("{id:?}")));
+        let (scan, scanned) = read_to_head(intake, &source, &context, observer)?;
+        let is_whole = scanned.coverage == Coverage::Whole;
+        match intake.end(scan, scanned, update.allow_empty)? {
+            0 if is_whole && must_have_documents.contains(&id) => Err(Error::EmptySource(source.spec.to_string())),
+            _ => Ok(()),
         }
-    }
-    // What came through standard input cannot be read again, so it stays until it is replaced.
-    if let Some(place) = ledger.sources.iter().position(|source| !source.spec.is_repeatable()) {
-        intake.keep(&ledger.sources[place].entries, place);
-    }
-    let recovered = ledger.unclaimed.len() as u64;
-    draft.next_offset = intake.next_offset;
-    let report = intake.finish(ledger);
+    };
+    readable.iter().try_for_each(|&id| read(&mut intake, id))?;
+    let unclaimed = intake.remove_orphans();
     // A few may have been deleted since they were published. Most of them means that a source is lacking.
-    if recovered > 0 && report.removed * 2 > recovered && !update.allow_empty && update.drop_sources.is_empty() {
-        return Err(Error::UnclaimedDocuments { unclaimed: report.removed, recovered });
+    if unclaimed * 2 > recovered && !update.allow_empty && update.drop_sources.is_empty() {
+        return Err(Error::UnclaimedDocuments { unclaimed, recovered });
     }
-    Ok(report)
+    let rewound = intake
+        .rewind()
+        .into_iter()
+        .filter(|&id| intake.draft.ledger.source(id).is_some_and(|source| source.spec.is_repeatable()));
+    rewound.collect::<Vec<_>>().into_iter().try_for_each(|id| read(&mut intake, id))?;
+    intake.check_clashes().map_err(|(_, error)| error)?;
+    Ok(intake.finish())
 }

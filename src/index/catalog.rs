@@ -79,8 +79,11 @@ pub(crate) struct Catalog {
     pub name: String,
     pub analyser: String,
     pub time: Timestamp,
-    /// The offset that the next document will get.
+    /// The offset that the next document of the log will get. Runs from here on are the tip, whose offsets are only
+    /// good for this edition.
     pub next_offset: Offset,
+    /// Before this, the tip's documents are fresh ones that wait for the log. From here on they may be undone.
+    pub first_unconfirmed: Offset,
     /// By ascending offsets, and in the order of the manifest's first listings.
     pub runs: Vec<Run>,
     /// The publisher has ended the index.

@@ -82,6 +82,17 @@ pub struct StoredDocument {
     pub text: String,
 }
 
+/// Where in an edition a document is. The tip is an overlay that each edition replaces whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// In the log, at an offset that never changes.
+    Logged,
+    /// In the tip, until the publisher has time to put it in the log.
+    Fresh,
+    /// In the tip, and its source may yet undo it.
+    Unconfirmed,
+}
+
 /// The shape of each run's segment, from the top down.
 pub type Shape = Vec<Vec<LevelShape>>;
 
@@ -94,6 +105,7 @@ pub struct Snapshot {
     time: Timestamp,
     retired: bool,
     next_offset: Offset,
+    first_unconfirmed: Offset,
     pub(crate) runs: Arc<[RunReader]>,
     pub(crate) index_key: SealingKey,
     pub(crate) text_key: Option<SealingKey>,
@@ -104,7 +116,7 @@ impl Snapshot {
     /// Opens the edition that `root` signs.
     pub async fn open(root: Root, access: &Access, source: Arc<dyn BlockSource>) -> Result<Self> {
         let key = access.index_key_to_search()?;
-        let Catalog { name, analyser, time, runs, retired, next_offset, .. } =
+        let Catalog { name, analyser, time, runs, retired, next_offset, first_unconfirmed, .. } =
             Catalog::read(&root, &key, &*source).await?;
         let index_key = key.for_blocks();
         let runs = runs.into_iter().map(|run| RunReader::new(run, &index_key)).collect::<Result<_>>()?;
@@ -115,6 +127,7 @@ impl Snapshot {
             time,
             retired,
             next_offset,
+            first_unconfirmed,
             runs,
             index_key,
             text_key: access.text_key(),
@@ -177,8 +190,23 @@ impl Snapshot {
         self.next_offset
     }
 
-    /// The live documents as a log of cards and text.
+    /// Whether the document at an offset is in the log or in the tip.
+    pub fn standing(&self, offset: Offset) -> Standing {
+        match offset {
+            _ if offset < self.next_offset => Standing::Logged,
+            _ if offset < self.first_unconfirmed => Standing::Fresh,
+            _ => Standing::Unconfirmed,
+        }
+    }
+
+    /// The live documents as a log of cards and text, without the tip.
     pub fn log(&self) -> LogReader<Card> {
+        let mut log = self.log_with_tip();
+        log.stretches.retain(|stretch| stretch.offsets.start < self.next_offset);
+        log
+    }
+
+    pub(crate) fn log_with_tip(&self) -> LogReader<Card> {
         let runs = self.runs.clone();
         LogReader {
             stretches: runs.iter().map(|reader| reader.log.clone()).collect(),
@@ -190,7 +218,7 @@ impl Snapshot {
 
     /// The offset of the document with this URL, as it is stored or as results print it.
     pub async fn find(&self, url: &str) -> Result<Option<Offset>> {
-        let (log, everything) = (self.log(), Filter::<CardPredicate>::All(Vec::new()));
+        let (log, everything) = (self.log_with_tip(), Filter::<CardPredicate>::All(Vec::new()));
         let is_it = |card: &Card| card.url == url || (url.contains('%') && printable_url(&card.url) == url);
         let found = log.keys(&everything, Direction::Backward).try_filter(|(_, card)| std::future::ready(is_it(card)));
         Ok(std::pin::pin!(found).try_next().await?.map(|(offset, _)| offset))
@@ -203,7 +231,7 @@ impl Snapshot {
             card,
             text: String::from_utf8_lossy(&text).into_owned(),
         };
-        Ok(self.log().entry(offset).await?.map(document))
+        Ok(self.log_with_tip().entry(offset).await?.map(document))
     }
 
     /// The blocks of the pages `depth` levels below the tops of the chosen trees, without repeats.

@@ -36,6 +36,8 @@ const AUDITS_PER_CHANGE: f64 = 16.0;
 const MAX_AUDITS: f64 = 6.0;
 /// A group with fewer spare blocks is mended at once, even if its holders may only be rebooting.
 const DANGER_SPARE_BLOCKS: usize = CHECK_BLOCKS / 2;
+/// The grace period of a store that is over half full. A watched index can supersede a group every second.
+const CROWDED_GRACE: Duration = Duration::from_secs(120);
 const GROUPS_PER_SURVEY: usize = 32;
 /// The blocks of manifests that stay in memory between visits: 16 MiB, which lists 8 GiB.
 const KEPT_MANIFEST_BLOCKS: usize = 512;
@@ -207,7 +209,13 @@ impl Steward {
             case.manifest_blocks = MemoryBlocks::default();
         }
         // A root that is out of reach is never a reason to delete.
-        let expiry = Expiry { pending: is_confirmed.then_some(self.policy.lease), superseded: self.policy.grace };
+        let usage = server.with_store(Store::usage).await?;
+        let grace = if usage.used_bytes > usage.quota_bytes / 2 {
+            self.policy.grace.min(CROWDED_GRACE)
+        } else {
+            self.policy.grace
+        };
+        let expiry = Expiry { pending: is_confirmed.then_some(self.policy.lease), superseded: grace };
         let (own, time_left) = visit.sweep(&groups, expiry).await?;
         case.next_expiry = time_left.map(|time| now + time);
 

@@ -142,7 +142,7 @@ impl World {
         let greeter = Greeter { peers: self.peers(500), secret: self.secret.clone(), listening: None };
         let upload = Upload::prepare(&greeter, &[address(0)], root).await?;
         upload.check_no_fork(sent).await?;
-        upload.run(&self.blocks, &|_, _| {}).await
+        upload.run(&[], &self.blocks, &|_, _| {}).await
     }
 
     async fn published(nodes: usize) -> (Self, Peers) {

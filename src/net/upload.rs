@@ -9,12 +9,13 @@ use super::membership::Greeter;
 use super::mend::{GroupHealth, GroupSource};
 use super::placement::{COPIES, NEIGHBOURHOOD, losses_survived};
 use super::placer::Placer;
+use super::transport::NodeId;
 use super::wire::{MAX_ITEMS, Request, Response};
 use crate::address::Address;
 use crate::block::{BLOCK_BYTES, BlockSource};
 use crate::error::{Error, Result};
 use crate::root::{Edition, MAX_ADDRESSES, Root, RootHash};
-use crate::splitfile::{Group, Manifest};
+use crate::splitfile::{Group, Listing, Manifest};
 
 /// Groups placed together, so that each node gets a full message and syncs its disk once for it.
 const WINDOW_GROUPS: usize = 4;
@@ -68,9 +69,14 @@ impl<'a> Upload<'a> {
         }
     }
 
-    /// Sends what the nodes lack. `progress` hears how many of the edition's bytes are placed, and how many it has.
-    pub async fn run(&self, source: &dyn BlockSource, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Placed> {
-        let groups = Manifest::read(self.root.manifest(), source).await?.groups;
+    /// Sends what the nodes lack of some runs. Gives their holders, and how many of those may be lost.
+    pub async fn place_runs(
+        &self,
+        runs: &[Listing],
+        source: &dyn BlockSource,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<(BTreeSet<NodeId>, usize)> {
+        let groups = Manifest::read(runs, source).await?.groups;
         self.check_room(&groups).await?;
         let size = |groups: &[Group]| groups.iter().map(|group| (group.ids().len() * BLOCK_BYTES) as u64).sum::<u64>();
         let (total, mut done, mut survived, mut holders) = (size(&groups), 0, usize::MAX, BTreeSet::new());
@@ -88,6 +94,19 @@ impl<'a> Upload<'a> {
             progress(done, total);
         }
 
+        Ok((holders, survived))
+    }
+
+    /// Places those of the edition's runs that are not known to be placed, and then its root. `progress` hears how many
+    /// of their bytes are placed, and how many they have.
+    pub async fn run(
+        &self,
+        known: &[Listing],
+        source: &dyn BlockSource,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<Placed> {
+        let runs: Vec<_> = self.root.manifest().iter().filter(|run| !known.contains(run)).cloned().collect();
+        let (mut holders, survived) = self.place_runs(&runs, source, progress).await?;
         // Readers look for the root on the closest nodes. Holders need it to know that their blocks are wanted.
         let wanting = self
             .placer

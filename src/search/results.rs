@@ -7,7 +7,7 @@ use futures::future::join_all;
 use super::rank::{Ranked, Ranking};
 use super::{Failure, Highlighter, Snippet, Suggestion};
 use crate::error::{Error, Result};
-use crate::index::{Card, RunReader, Snapshot, Timestamp};
+use crate::index::{Card, RunReader, Snapshot, Standing, Timestamp};
 use crate::log::Offset;
 use crate::text::{printable_line, printable_url};
 
@@ -24,8 +24,10 @@ pub struct Hit {
     pub score: f64,
     /// The name of the index that it is in.
     pub index: String,
-    /// Its place in that index's log.
+    /// Its place in that index's log, or in this edition's tip.
     pub offset: Offset,
+    /// Which of those it is in.
+    pub standing: Standing,
     /// When it was written or last changed.
     pub time: Option<Timestamp>,
 }
@@ -144,7 +146,11 @@ impl Ranking {
             } else if hits.len() < self.limit {
                 let (index, offset) = (self.indexes[ranked.index].name.clone(), self.offset(ranked));
                 let (url, title) = (printable_url(&url), printable_line(&title));
-                hits.push((place, Hit { url, title, snippet: None, score: ranked.found.score, index, offset, time }));
+                let standing = self.indexes[ranked.index].snapshot.standing(offset);
+                hits.push((
+                    place,
+                    Hit { url, title, snippet: None, score: ranked.found.score, index, offset, standing, time },
+                ));
             }
         }
         (hits, repeats)

@@ -130,6 +130,10 @@ pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     }
 }
 
+pub(crate) fn load_needed<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    load(path)?.ok_or_else(|| ErrorKind::NotFound.into()).at(path)
+}
+
 pub(crate) fn load_hint<T: DeserializeOwned>(path: &Path) -> Option<T> {
     load(path).ok()?
 }

@@ -10,6 +10,7 @@ mod providers;
 mod publishers;
 mod sources;
 mod terminal;
+mod watching;
 
 use std::fs;
 use std::io::{Read, Write};

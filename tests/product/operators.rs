@@ -48,7 +48,7 @@ fn nodes_hand_over_before_they_leave_and_the_last_one_stays() {
     for (number, node) in nodes.iter_mut().enumerate() {
         let operator = sandbox.user(&format!("node-{number}"));
         operator.json(&["leave"]).unwrap();
-        assert!(node.process.wait().unwrap().success());
+        assert!(node.process.0.wait().unwrap().success());
         assert_eq!(operator.home().join("node/store/slots").metadata().unwrap().len(), 0);
         assert_refused(operator.run(&["invite"]), &["no network"]);
     }
@@ -95,8 +95,8 @@ fn the_config_file_stands_in_for_flags_and_its_mistakes_are_placed() {
     write("\u{feff}# mine\r\ndonate = '20M'\r\nhttp = 0\r\nupload-rate = \"2M\"\r\ngrace = \"2h\"\r\n");
     let mut node = user.node(&["--donate", "30M"]).unwrap();
     assert!(user.json(&["status"]).unwrap()["quota_bytes"] == 30 << 20 && node.http.is_some());
-    Run::of(Command::new("sh").args(["-c", "kill -TERM $0", &node.process.id().to_string()])).unwrap();
-    assert!(node.process.wait().unwrap().success());
+    Run::of(Command::new("sh").args(["-c", "kill -TERM $0", &node.process.0.id().to_string()])).unwrap();
+    assert!(node.process.0.wait().unwrap().success());
     assert_eq!(found(&user, "fox"), ["a.txt"]);
 }
 

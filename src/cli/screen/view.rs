@@ -12,7 +12,7 @@ use spinney::text::printable_line;
 use unicode_width::UnicodeWidthStr;
 
 use super::state::State;
-use crate::cli::hits::{pieces, snippet_lines, title_of, truncated, wrap};
+use crate::cli::hits::{labels, pieces, snippet_lines, title_of, truncated, wrap};
 use crate::cli::output::count;
 
 const PROMPT: &str = "› ";
@@ -87,7 +87,7 @@ fn draw_hits(frame: &mut Frame, state: &mut State, area: Rect) {
 }
 
 fn item(hit: &Hit, columns: usize, names_index: bool) -> ListItem<'_> {
-    let index = if names_index { format!("  [{}]", truncated(&hit.index, columns / 3)) } else { String::new() };
+    let index = labels(hit, names_index, columns);
     let title = Line::from(vec![truncated(title_of(hit), columns.saturating_sub(index.width())).bold(), index.dim()]);
     let snippet = hit.snippet.as_ref().and_then(|snippet| snippet_lines(snippet, columns, 1).pop()).unwrap_or_default();
     ListItem::new(vec![title, Line::from(truncated(&hit.url, columns)).cyan(), marked(snippet)])
