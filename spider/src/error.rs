@@ -41,8 +41,8 @@ pub enum SourceError {
     #[error("the node at rpc_url serves chain {found}, not chain {expected}; correct rpc_url or chain_id")]
     WrongChain { expected: u64, found: u64 },
     #[error(
-        "chain {chain_id} has replaced block {block}, which was indexed as confirmed; raise confirmations (now \
-         {confirmations}), then forget the source with --drop-source and add it again"
+        "a reorganisation of chain {chain_id} has replaced block {block}, which was indexed as confirmed; raise \
+         confirmations (now {confirmations}), then forget the source with --drop-source and add it again"
     )]
     DeepReorganisation { chain_id: u64, block: u64, confirmations: u64 },
 }

@@ -24,17 +24,19 @@ macro_rules! pages {
     ($($path:literal),*) => { [$(($path, include_str!(concat!("../../", $path)))),*] };
 }
 
-const MANUAL: [(&str, &str); 10] = pages![
+const MANUAL: [(&str, &str); 12] = pages![
     "README.md",
     "ARCHITECTURE.md",
     "docs/editions.md",
+    "docs/evm.md",
     "docs/format.md",
     "docs/network.md",
     "docs/operating.md",
     "docs/performance.md",
     "docs/providers.md",
     "docs/searching.md",
-    "docs/sources.md"
+    "docs/sources.md",
+    "docs/watching.md"
 ];
 
 pub async fn run(source: Option<String>, query: Vec<String>, output: Output) -> Result<Exit> {

@@ -82,7 +82,7 @@ fn removed_documents_stay_out_until_they_are_let_back_in() {
     assert_refused(user.run(&["remove", "docs", "y2024", "y1999"]), &["y1999"]);
     assert_eq!(user.json(&["remove", "docs", "y2024", "--where", "before:2022"]).unwrap()["removed"], 3);
     assert_eq!(
-        user.json(&["index", "docs", &yearly(&sandbox, 2020..2026)]).unwrap()["skipped_by_reason"]["removed"],
+        user.json(&["index", "docs", &yearly(&sandbox, 2020..2026), "--tag", "all"]).unwrap()["skipped_by_reason"]["removed"],
         3
     );
     assert_eq!(logged(&user, &[]), "y2022 y2023 y2025");
