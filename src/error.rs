@@ -47,6 +47,8 @@ pub enum Error {
     BadCar { path: PathBuf, why: String },
     #[error("the file has edition {found}, and this home holds edition {held} already; nothing was changed")]
     OlderImport { found: Edition, held: Edition },
+    #[error("standard input cannot be watched; have the lines appended to a file, and name that")]
+    CannotBeWatched,
     #[error("{0} is a mirror; end that with `spinney unmirror {0}`")]
     IsAMirror(String),
     #[error("the index is malformed ({0}); ask its publisher to build it again")]

@@ -70,6 +70,10 @@ pub enum Reason {
     Trap(String),
     #[error("the crawl stopped at its limit, with {unvisited} addresses unvisited; raise --max-pages above {limit}")]
     PageLimit { limit: u64, unvisited: u64 },
+    #[error(
+        "it has started again, so its old records stay as those of a rotated log, unless it turns out to be rewritten"
+    )]
+    Restarted,
     #[error("indexed, but its title was cut to {MAX_TITLE_BYTES} bytes")]
     TitleCut,
     #[error("indexed, but without {count} of its tags: the limit is {MAX_TAGS} tags of {MAX_TAG_BYTES} bytes")]
@@ -115,6 +119,7 @@ impl Reason {
             Self::Gone(_) => "gone",
             Self::Trap(_) => "trap",
             Self::PageLimit { .. } => "page limit",
+            Self::Restarted => "started again",
             Self::TitleCut => "title cut",
             Self::TagsDropped { .. } => "tags dropped",
             Self::BadDate(_) => "bad date",
@@ -135,7 +140,16 @@ impl Reason {
     /// Whether the document went in all the same, and only a part of it was left out.
     pub fn is_note(&self) -> bool {
         use Reason::*;
-        matches!(self, TitleCut | TagsDropped { .. } | BadDate(_) | AmbiguousDate(_) | BadFrontMatter(_) | Unwatched(_))
+        matches!(
+            self,
+            Restarted
+                | TitleCut
+                | TagsDropped { .. }
+                | BadDate(_)
+                | AmbiguousDate(_)
+                | BadFrontMatter(_)
+                | Unwatched(_)
+        )
     }
 
     pub(crate) fn unreadable(cause: impl ToString) -> Self {

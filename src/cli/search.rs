@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
-use spinney::client::{Cost, Outcome};
+use spinney::client::{Cost, OpenIndex, Outcome};
 use spinney::index::Standing;
 use spinney::search::{Hit, Results};
 use spinney::text::{printable_line, printable_text, printable_url};
@@ -41,6 +41,18 @@ pub async fn run(client: &Client, arguments: SearchArguments, output: Output) ->
         searcher.indexes.iter().filter(|index| arguments.assist && !index.kind.is_whole() && !index.was_assisted())
     {
         complain("note", &format!("no provider of {} assisted, so it was searched in the usual way", index.name));
+    }
+    let is_borrowed = |index: &&OpenIndex| index.is_from_other_mirror;
+    if let Some(index) = searcher.indexes.iter().find(is_borrowed)
+        && client.node_info().await.is_err()
+    {
+        complain(
+            "note",
+            &format!(
+                "{} was searched in its mirror, which follows new editions only while `spinney node` runs",
+                index.name
+            ),
+        );
     }
     searcher.settle().await;
     if arguments.explain {

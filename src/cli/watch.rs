@@ -14,6 +14,7 @@ use spinney::watch::{Event, Phase, SourceStatus};
 use spinney::{Client, Name, Update};
 use spinney_spider::Skip;
 
+use super::hits::truncated;
 use super::network::{describe_safety, stop_signal};
 use super::output::{DIM, Output, complain, count, size};
 
@@ -21,6 +22,7 @@ use super::output::{DIM, Output, complain, count, size};
 const MAX_COMPLAINTS: usize = 1000;
 /// The table shows this many sources, those that need attention first.
 const MAX_ROWS: usize = 12;
+const SOURCE_CHARS: usize = 34;
 
 struct Display {
     output: Output,
@@ -36,7 +38,13 @@ fn row(status: &SourceStatus) -> String {
         unit => format!("{} {unit} behind", HumanCount(status.lag)),
     };
     let (phase, rate) = (format!("{:?}", status.phase).to_lowercase(), format!("{}/s", HumanCount(status.rate as u64)));
-    format!("{phase:8} {lag:>22} {rate:>10}  {}", printable_url(&status.source))
+    // The end of a path says most.
+    let source = printable_url(&status.source);
+    let source = match source.char_indices().nth_back(SOURCE_CHARS) {
+        Some((cut, _)) => format!("…{}", &source[source.ceil_char_boundary(cut + 1)..]),
+        None => source,
+    };
+    format!("{phase:8}  {source:width$} {rate:>9}  {lag}", width = SOURCE_CHARS + 1).trim_end().to_owned()
 }
 
 impl Display {
@@ -71,7 +79,15 @@ impl Display {
         };
         let mut lines: Vec<_> = shown.into_iter().take(MAX_ROWS).map(with_error).collect();
         lines.extend(now.len().checked_sub(MAX_ROWS + 1).map(|more| format!("and {} more", more + 1)));
-        self.table.set_message(lines.join("\n"));
+        let columns = crossterm::terminal::size().map_or(usize::MAX, |(columns, _)| columns.into());
+        self.table.set_message(
+            lines
+                .iter()
+                .flat_map(|row| row.lines())
+                .map(|line| truncated(line, columns))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
     }
 
     fn skipped(&self, Skip { place, reason }: &Skip) {

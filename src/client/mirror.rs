@@ -72,7 +72,16 @@ impl Client {
             Access::Verify => None,
             _ => Some(Snapshot::open(root.clone(), &link.access, source.clone()).await?.name().to_owned()),
         };
-        let mirror = self.subscription_for(link, name, publishers_name.as_deref())?;
+        let mut mirror = self.subscription_for(link, name, publishers_name.as_deref())?;
+        if !is_published && mirror.exists() && !mirror.is_mirror() {
+            // A subscription must not be left on an edition that the network never had.
+            let beside = format!("{:.8}-import", link.publisher);
+            mirror = if name.is_none() {
+                self.subscription_for(link, Some(&beside.parse()?), None)?
+            } else {
+                return Err(Error::NameTaken { name: mirror.name.to_string(), by: "a subscription" });
+            };
+        }
         let lock = mirror.lock_runs().await?;
         mirror.runs().copy(root.manifest(), &*source, progress).await?;
         mirror.hold_whole(Some(link), root, is_published)?;
@@ -88,7 +97,9 @@ impl Client {
             return Err(Error::NoSuchName { what: "mirror", name: name.to_string() });
         }
         let _lock = mirror.lock_runs().await?;
-        let is_subscribed = mirror.state().is_ok_and(|state| state.mirror.is_some_and(|mirror| mirror.is_subscribed));
+        let is_subscribed = mirror
+            .state()
+            .is_ok_and(|state| state.mirror.is_some_and(|mirror| mirror.is_subscribed && mirror.is_published));
         if is_subscribed {
             let held = mirror.held()?;
             let (_, layers) = prefetch(&held.root, &held.link.access, held.blocks.clone(), &|_, _| {}).await?;

@@ -149,7 +149,8 @@ impl Client {
         } else {
             None
         };
-        let (root, source, is_published) = match imported {
+        let on_network = from_network.as_ref().ok().map(|(root, _)| root.clone());
+        let (root, source, is_published) = match &imported {
             Some(mirror) => (
                 mirror.held()?.root,
                 mirror.held()?.blocks,
@@ -158,6 +159,15 @@ impl Client {
             None => from_network.map(|(root, source)| (root, source, true))?,
         };
         index.adopt(root, is_published, &*source, progress).await?;
+        if let Some(mirror) = imported {
+            // The import goes on from what the network holds, so publishing it is no fork.
+            on_network
+                .filter(|_| !is_published)
+                .map_or(Ok(()), |root| index.note_offered(&root).and_then(|()| index.note_placed(&root)))?;
+            if mirror.state()?.link.addresses.is_empty() {
+                self.unmirror(&mirror.name).await?;
+            }
+        }
         let own_index = index.clone();
         blocking(move || own_index.purge_removed()).await?;
         index.snapshot().await

@@ -97,6 +97,8 @@ pub struct OpenIndex {
     pub enabled: bool,
     /// No member answered the last check for a newer edition.
     pub offline: bool,
+    /// It was named by a link or a plain subscription, and a mirror stands in for that.
+    pub is_from_other_mirror: bool,
     remote: Option<Remote>,
     local: Option<LocalIndex>,
     probe: Option<Probe>,
@@ -107,7 +109,18 @@ impl OpenIndex {
     fn new(name: String, kind: IndexKind, snapshot: Snapshot, remote: Option<Remote>) -> Self {
         // A link's root has only just been fetched.
         let probed = (kind == IndexKind::Link).then(Instant::now);
-        Self { name, kind, snapshot, enabled: true, offline: false, remote, local: None, probe: None, probed }
+        Self {
+            name,
+            kind,
+            snapshot,
+            enabled: true,
+            offline: false,
+            is_from_other_mirror: false,
+            remote,
+            local: None,
+            probe: None,
+            probed,
+        }
     }
 
     /// Whether a provider has run the last search too, and sent ahead what it read.
@@ -227,9 +240,12 @@ impl Client {
             });
         }
         let own = Remote::resume(self, &subscription).await?;
-        let remote = if own.held.is_whole { own } else { Remote::mirrored(self, &own.held.link).await?.unwrap_or(own) };
+        let is_mirror = own.held.is_whole;
+        let remote = if is_mirror { own } else { Remote::mirrored(self, &own.held.link).await?.unwrap_or(own) };
         let kind = if remote.held.is_whole { IndexKind::Mirror } else { IndexKind::Subscription };
-        Ok(OpenIndex::new(name.to_string(), kind, remote.snapshot(&Meter::default(), None).await?, Some(remote)))
+        let index =
+            OpenIndex::new(name.to_string(), kind, remote.snapshot(&Meter::default(), None).await?, Some(remote));
+        Ok(OpenIndex { is_from_other_mirror: kind.is_whole() && !is_mirror, ..index })
     }
 
     async fn open_link(remote: Remote, meter: &Meter, cache: Option<PathBuf>) -> Result<OpenIndex> {
@@ -241,7 +257,10 @@ impl Client {
             // This is only a head start: the search reports whatever it needs and cannot get.
             _ = snapshot.load_small_top().await;
         }
-        Ok(OpenIndex::new(snapshot.name().to_owned(), kind, snapshot, Some(remote)))
+        Ok(OpenIndex {
+            is_from_other_mirror: kind.is_whole(),
+            ..OpenIndex::new(snapshot.name().to_owned(), kind, snapshot, Some(remote))
+        })
     }
 
     /// Those of the names that have the keys to search, or all if none has.

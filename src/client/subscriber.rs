@@ -35,7 +35,10 @@ impl Client {
     ) -> Result<Subscribed> {
         let (link, meter) = (&self.with_keys_held(link)?, Meter::default());
         link.access.index_key_to_search()?;
-        let remote = Remote::open(self, link, &meter).await?;
+        let remote = match Remote::find(self, link, &meter).await {
+            Err(error) if error.is_out_of_reach() => Remote::mirrored(self, link).await?.ok_or(error)?,
+            found => found?,
+        };
         if !remote.held.is_whole {
             remote.resolve_providers().await;
         }

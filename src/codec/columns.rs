@@ -9,8 +9,11 @@ const WIDTH_BITS: u32 = 5;
 /// The most bits that one unaligned 64-bit access is sure to cover.
 const WINDOW: u32 = 56;
 
+/// The logarithm of the mean, without a division.
 fn rice_width(count: usize, sum: u64) -> u32 {
-    (sum / count.max(1) as u64).max(1).ilog2()
+    let (count, sum) = (count.max(1) as u64, sum.max(count as u64).max(1));
+    let most = sum.ilog2() - count.ilog2();
+    most - u32::from(count << most > sum)
 }
 
 fn rice_bits(count: usize, sum: u64) -> u64 {
@@ -43,22 +46,20 @@ impl ColumnWriter {
     /// Writes a column as it is or as its non-zero values and their places, whichever is smaller.
     pub fn column(&mut self, values: &[u32]) {
         let total = sum(values);
-        let count = values.iter().filter(|&&value| value != 0).count();
+        if total == 0 {
+            return self.number(0b01, 2);
+        }
+        let count = values.iter().map(|&value| u32::from(value != 0)).sum::<u32>() as usize;
         let (zeros, excess) = ((values.len() - count) as u64, total - count as u64);
         let overhead = u64::from(bits_for(values.len()));
-        let sparse = count == 0
-            || overhead + rice_bits(count, zeros) + rice_bits(count, excess) < rice_bits(values.len(), total);
-        self.number(u32::from(sparse), 1);
-        if !sparse {
+        if overhead + rice_bits(count, zeros) + rice_bits(count, excess) >= rice_bits(values.len(), total) {
+            self.number(0, 1);
             return self.bits.rice(values, total);
         }
-        self.number(u32::from(count > 0), 1);
-        if count > 0 {
-            self.number(count as u32, bits_for(values.len()));
-            self.gather_nonzero(values);
-            self.bits.rice(&self.gaps[..count], sum(&self.gaps[..count]));
-            self.bits.rice(&self.nonzero[..count], excess);
-        }
+        self.number((count as u32) << 2 | 0b11, bits_for(values.len()) + 2);
+        self.gather_nonzero(values);
+        self.bits.rice(&self.gaps[..count], sum(&self.gaps[..count]));
+        self.bits.rice(&self.nonzero[..count], excess);
     }
 
     fn gather_nonzero(&mut self, values: &[u32]) {
@@ -67,15 +68,18 @@ impl ColumnWriter {
             self.nonzero.resize(values.len(), 0);
         }
         // Which values are zero is unpredictable, so write always and advance sometimes.
-        let (mut found, mut gap) = (0, 0);
-        for &value in values {
-            self.gaps[found] = gap;
-            self.nonzero[found] = value.wrapping_sub(1);
+        let (places, mut found) = (&mut self.gaps[..values.len()], 0);
+        for (place, &value) in (0..).zip(values) {
+            places[found] = place;
             found += usize::from(value != 0);
-            gap = (gap + 1) * u32::from(value == 0);
+        }
+        let mut next = 0;
+        for (gap, nonzero) in places[..found].iter_mut().zip(&mut self.nonzero) {
+            (*nonzero, *gap, next) = (values[*gap as usize] - 1, *gap - next, *gap + 1);
         }
     }
 
+    #[inline]
     pub fn number(&mut self, value: u32, width: u32) {
         self.bits.with_room(64, |cursor| cursor.put(u64::from(value), width));
     }
@@ -99,14 +103,29 @@ impl BitWriter {
             return;
         }
         let width = rice_width(values.len(), sum);
+        // Each write waits for the one before, so four values share one where they fit.
+        let (fours, rest) = values.as_chunks::<4>();
         self.with_room(rice_bits(values.len(), sum) as usize + 8, |cursor| {
-            if width == 0 {
-                cursor.put(0, 1);
-            } else {
-                cursor.put(u64::from(width) << 1 | 1, WIDTH_BITS + 1);
-                values.iter().for_each(|&value| cursor.put(u64::from(value) & ((1 << width) - 1), width));
+            let low = |&value: &u32| u64::from(value) & ((1 << width) - 1);
+            cursor.put(u64::from(width) << 1 | u64::from(width > 0), if width > 0 { WIDTH_BITS + 1 } else { 1 });
+            if 4 * width > WINDOW {
+                values.iter().for_each(|value| cursor.put(low(value), width));
+            } else if width > 0 {
+                fours.iter().for_each(|four| {
+                    cursor.put(four.iter().rev().fold(0, |bits, value| bits << width | low(value)), 4 * width)
+                });
+                rest.iter().for_each(|value| cursor.put(low(value), width));
             }
-            values.iter().for_each(|&value| cursor.put_unary(value >> width));
+            for four in fours {
+                let [a, b, c, d] = four.map(|value| u64::from(value >> width));
+                match a + b + c + d + 4 {
+                    length if length <= WINDOW.into() => {
+                        cursor.put(((((1 << d << 1 | 1) << c << 1 | 1) << b << 1) | 1) << a, length as u32)
+                    }
+                    _ => four.iter().for_each(|value| cursor.put_unary(value >> width)),
+                }
+            }
+            rest.iter().for_each(|&value| cursor.put_unary(value >> width));
         });
     }
 
@@ -220,7 +239,12 @@ impl<'a> ColumnReader<'a> {
         }
         let count = self.number(bits_for(values.len())) as usize;
         ensure(count <= values.len(), "a sparse column is too long")?;
-        let mut parts = vec![0; 2 * count];
+        // A chunk of postings needs no allocation.
+        let (mut small, mut large) = ([0; 256], Vec::new());
+        let parts = small.get_mut(..2 * count).unwrap_or_else(|| {
+            large.resize(2 * count, 0);
+            &mut large
+        });
         let (gaps, nonzero) = parts.split_at_mut(count);
         self.dense(gaps)?;
         self.dense(nonzero)?;

@@ -46,7 +46,11 @@ pub(crate) fn common_prefix(a: &[u8], b: &[u8]) -> usize {
 
 /// The first `N` bytes, with zeros for those that are lacking. It keeps the order of byte strings.
 pub(crate) fn zero_padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
-    std::array::from_fn(|place| bytes.get(place).copied().unwrap_or(0))
+    bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; N];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    })
 }
 
 /// Takes values off the front of a byte string.

@@ -137,7 +137,7 @@ impl Draft {
     pub fn drop_orphans(&mut self) -> Result<UpdateReport> {
         let mut index = |_, _| Ok(());
         let mut intake = Intake::new(self, None, &(), &mut index)?;
-        intake.remove_orphans();
+        intake.remove_orphans(false);
         intake.rewind();
         Ok(intake.finish())
     }

@@ -7,7 +7,8 @@ use spinney_spider::{Coverage, Cursor, Document, Item, Reason, Scanned, Skip};
 
 use super::draft::Draft;
 use super::ledger::{SourceId, SourceState};
-use super::register::{Entry, UrlHash};
+use super::register::{Entry, Keep, UrlHash};
+use super::restart::Restart;
 use super::{Change, Observer, Selection, UpdateReport};
 use crate::error::{Error, Result};
 use crate::index::Card;
@@ -28,8 +29,8 @@ pub(crate) struct Intake<'a> {
     documents_before: u64,
     /// Relative URLs that a second source has given, which is an error unless the first drops them.
     clashes: Vec<(String, SourceId)>,
-    /// Sources whose cursors were reset, since they have a document that another has dropped.
-    rewound: BTreeSet<SourceId>,
+    /// The sources that have dropped a URL which another has given too.
+    yielded: BTreeSet<SourceId>,
     report: UpdateReport,
 }
 
@@ -38,8 +39,8 @@ pub(crate) struct Scan {
     source: SourceState,
     number: u32,
     mentioned: u64,
-    /// Of those, how many it had already, as they are.
-    unchanged: u64,
+    /// Of those, how many were its own already, by whether they were kept.
+    returned: [u64; 3],
     is_cut_short: bool,
     pub(super) unconfirmed: Vec<Document>,
 }
@@ -53,7 +54,7 @@ impl<'a> Intake<'a> {
     ) -> Result<Self> {
         let (removed_fingerprints, first_offset, documents_before) =
             (draft.ledger.removed.values().copied().collect(), draft.next_offset, draft.ledger.register.len());
-        let (originals, clashes, rewound, report) = Default::default();
+        let (originals, clashes, yielded, report) = Default::default();
         let mut intake = Self {
             draft,
             readmit,
@@ -64,7 +65,7 @@ impl<'a> Intake<'a> {
             first_offset,
             documents_before,
             clashes,
-            rewound,
+            yielded,
             report,
         };
         if readmit.is_some_and(Selection::is_empty) {
@@ -97,7 +98,7 @@ impl<'a> Intake<'a> {
             source,
             number: ledger.register.next_scan(),
             mentioned: 0,
-            unchanged: 0,
+            returned: [0; 3],
             is_cut_short: false,
             unconfirmed: Vec::new(),
         })
@@ -131,6 +132,9 @@ impl<'a> Intake<'a> {
         {
             return Ok(());
         }
+        if let Some(own) = current.filter(|entry| entry.source == source && entry.scan != scan.number) {
+            scan.returned[own.keep as usize] += 1;
+        }
         let mut known = current.into_iter().chain(self.originals.get(&hash).copied());
         let same = match document {
             None => known.next(),
@@ -146,7 +150,6 @@ impl<'a> Intake<'a> {
             }
         };
         if let Some(same) = same {
-            scan.unchanged += u64::from(same.source == source);
             self.set(scan, hash, current, same);
         }
         Ok(())
@@ -158,9 +161,14 @@ impl<'a> Intake<'a> {
         {
             self.originals.insert(url, original);
         }
-        let (source, is_kept) = (scan.source.id, !scan.source.spec.is_repeatable());
-        let rival = current.map(|current| current.rival).filter(|rival| *rival != source).unwrap_or(SourceId::NONE);
-        self.draft.ledger.register.put(url, Entry { source, rival, is_kept, scan: scan.number, ..entry });
+        let (keep, is_contested) = (
+            if scan.source.spec.is_repeatable() { Keep::No } else { Keep::Yes },
+            current.is_some_and(|current| current.is_contested),
+        );
+        self.draft
+            .ledger
+            .register
+            .put(url, Entry { source: scan.source.id, is_contested, keep, scan: scan.number, ..entry });
     }
 
     fn stays_out(&mut self, hash: UrlHash, url: &str, document: Option<&Document>, is_new: bool) -> bool {
@@ -183,8 +191,8 @@ impl<'a> Intake<'a> {
     }
 
     /// Within a source the last document with a URL wins. Between sources, a URL stays with the one that has it.
-    fn may_claim(&mut self, scan: &Scan, hash: UrlHash, entry: Entry, url: &str) -> bool {
-        let is_anothers = entry.source != scan.source.id && !entry.is_kept;
+    fn may_claim(&mut self, scan: &mut Scan, hash: UrlHash, entry: Entry, url: &str) -> bool {
+        let is_anothers = entry.source != scan.source.id && entry.keep == Keep::No;
         let Some(owner) = is_anothers.then(|| self.draft.ledger.source(entry.source)).flatten() else {
             if entry.scan == scan.number {
                 self.skip(&Skip { place: url.to_owned(), reason: Reason::RepeatedUrl });
@@ -196,7 +204,8 @@ impl<'a> Intake<'a> {
         } else {
             self.clashes.push((url.to_owned(), scan.source.id));
         }
-        self.draft.ledger.register.put(hash, Entry { rival: scan.source.id, ..entry });
+        self.draft.ledger.register.put(hash, Entry { is_contested: true, ..entry });
+        scan.source.overlaps = true;
         false
     }
 
@@ -216,27 +225,56 @@ impl<'a> Intake<'a> {
         allow_empty: bool,
     ) -> Result<u64> {
         let (id, spec) = (scan.source.id, &scan.source.spec);
+        let mut restart = scan.source.restart.filter(Restart::is_undecided);
         // A file that ends within a record is half written or half copied, and says nothing of what came after.
-        if coverage != Coverage::Additions && !scan.is_cut_short && self.documents_before > 0 {
-            let gone = self.entries_where(|entry| entry.source == id && entry.scan != scan.number && !entry.is_kept);
-            let had = gone.len() as u64 + scan.unchanged;
-            // A log that has started again has next to none of its old records.
-            let is_rewritten =
-                2 * scan.unchanged >= had || (scan.unchanged > 1 && 2 * scan.unchanged >= scan.mentioned);
-            if coverage == Coverage::Restarted && !is_rewritten {
-                gone.into_iter()
-                    .for_each(|(url, entry)| self.draft.ledger.register.put(url, Entry { is_kept: true, ..entry }));
-            } else if scan.mentioned == 0 && had > 0 && !allow_empty && *spec == spec.whole() {
-                return Err(Error::EmptiedSource { name: spec.to_string(), had });
-            } else {
-                self.remove(gone);
+        if coverage == Coverage::Whole && !scan.is_cut_short && self.documents_before > 0 {
+            let gone =
+                self.entries_where(|entry| entry.source == id && entry.scan != scan.number && entry.keep == Keep::No);
+            if scan.mentioned == 0 && !gone.is_empty() && !allow_empty && *spec == spec.whole() {
+                return Err(Error::EmptiedSource { name: spec.to_string(), had: gone.len() as u64 });
             }
+            self.remove(gone);
+        }
+        let mut returned = scan.returned[Keep::ForNow as usize];
+        if coverage == Coverage::Restarted {
+            returned += scan.returned[Keep::No as usize];
+            restart = Some(Restart::new(self.keep_for_now(&scan, restart.is_some()) + returned));
+        }
+        let restart = restart.map(|restart| restart.with(scan.mentioned, returned));
+        if restart.is_some_and(|restart| restart.is_rewrite()) {
+            self.remove(self.entries_where(|entry| entry.source == id && entry.keep == Keep::ForNow));
+        } else if coverage == Coverage::Restarted {
+            self.skip(&Skip { place: spec.to_string(), reason: Reason::Restarted });
         }
         self.draft.set_unconfirmed(id, scan.unconfirmed);
-        for source in self.draft.ledger.sources.iter_mut().filter(|source| source.id == id) {
-            (source.cursor, source.tip_lifetime, source.is_recovered) = (cursor.clone(), tip_lifetime, false);
-        }
+        let state = SourceState {
+            cursor,
+            tip_lifetime,
+            is_recovered: false,
+            restart: restart.filter(|restart| !restart.is_rewrite()),
+            ..scan.source
+        };
+        self.draft
+            .ledger
+            .sources
+            .iter_mut()
+            .filter(|source| source.id == id)
+            .for_each(|source| source.clone_from(&state));
         Ok(scan.mentioned)
+    }
+
+    /// Keeps what a file had before it started again, and gives how many that is. What it had before its last start is
+    /// kept for good, unless that is still undecided.
+    fn keep_for_now(&mut self, scan: &Scan, is_undecided: bool) -> u64 {
+        let mut count = 0;
+        for (url, entry) in self.entries_where(|entry| {
+            entry.source == scan.source.id && entry.scan != scan.number && entry.keep != Keep::Yes
+        }) {
+            let keep = if entry.keep == Keep::No || is_undecided { Keep::ForNow } else { Keep::Yes };
+            count += u64::from(keep == Keep::ForNow);
+            self.draft.ledger.register.put(url, Entry { keep, ..entry });
+        }
+        count
     }
 
     fn entries_where(&self, keep: impl Fn(&Entry) -> bool) -> Vec<(UrlHash, Entry)> {
@@ -247,34 +285,30 @@ impl<'a> Intake<'a> {
         for (url, entry) in entries {
             self.draft.ledger.register.remove(url);
             self.originals.extend((entry.offset < self.first_offset).then_some((url, entry)));
-            self.rewound.insert(entry.rival);
+            self.yielded.extend(entry.is_contested.then_some(entry.source));
         }
     }
 
-    /// Removes the documents of sources that were dropped, and the recovered ones that no source has claimed. Gives how
-    /// many of the latter there were.
-    pub fn remove_orphans(&mut self) -> u64 {
-        let sources: BTreeSet<_> = self.draft.ledger.sources.iter().map(|source| source.id).collect();
-        let orphans = if self.documents_before > 0 {
-            self.entries_where(|entry| !sources.contains(&entry.source))
-        } else {
-            Vec::new()
-        };
-        let unclaimed = orphans.iter().filter(|(_, entry)| entry.source == SourceId::NONE).count();
-        self.remove(orphans);
-        unclaimed as u64
+    /// Removes the documents of sources that were dropped and, `with_unclaimed`, the recovered ones that none has claimed.
+    pub fn remove_orphans(&mut self, with_unclaimed: bool) {
+        let mut owners: BTreeSet<_> = self.draft.ledger.sources.iter().map(|source| source.id).collect();
+        owners.extend((!with_unclaimed).then_some(SourceId::NONE));
+        if self.documents_before > 0 {
+            self.remove(self.entries_where(|entry| !owners.contains(&entry.source)));
+        }
     }
 
-    /// Resets the cursors of the sources that have a document which another has dropped, and gives those sources.
+    /// Resets the cursors of the sources that may have a document which another has dropped, and gives those sources.
     pub fn rewind(&mut self) -> Vec<SourceId> {
-        let rewound = std::mem::take(&mut self.rewound);
-        let sources = self.draft.ledger.sources.iter_mut().filter(|source| rewound.contains(&source.id));
-        sources
-            .map(|source| {
-                source.cursor = Cursor::default();
-                source.id
-            })
-            .collect()
+        let yielded = std::mem::take(&mut self.yielded);
+        let may_have = |source: &&mut SourceState| {
+            source.overlaps && source.spec.is_repeatable() && yielded.iter().any(|other| *other != source.id)
+        };
+        let rewind = |source: &mut SourceState| {
+            (source.cursor, source.overlaps) = (Cursor::default(), false);
+            source.id
+        };
+        self.draft.ledger.sources.iter_mut().filter(may_have).map(rewind).collect()
     }
 
     /// Fails with the source that has given a relative URL which another still has.

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use spinney_spider::{Cursor, Options, SourceSpec};
 
 use super::Update;
-use super::register::{Entry, Register, UrlHash};
+use super::register::{Entry, Keep, Register, UrlHash};
+use super::restart::Restart;
 use crate::codec;
 use crate::error::{Error, Result};
 use crate::root::PublisherKeys;
@@ -58,6 +59,9 @@ pub(crate) struct SourceState {
     pub tip_lifetime: Option<Duration>,
     /// It is only known from another machine's notes, and may be elsewhere on this one.
     pub is_recovered: bool,
+    /// It has given a URL that another source had, and is read again when such a URL is dropped.
+    pub(super) overlaps: bool,
+    pub(super) restart: Option<Restart>,
 }
 
 /// A list that is given replaces the one remembered, and an empty value clears it.
@@ -99,22 +103,47 @@ impl Ledger {
     fn add_source(&mut self, spec: SourceSpec, tags: Vec<String>, is_recovered: bool) -> usize {
         self.last_source += 1;
         let (id, cursor) = (SourceId(self.last_source), Cursor::default());
-        self.sources.push(SourceState { id, spec, tags, cursor, tip_lifetime: None, is_recovered });
+        self.sources.push(SourceState {
+            id,
+            spec,
+            tags,
+            cursor,
+            tip_lifetime: None,
+            is_recovered,
+            overlaps: false,
+            restart: None,
+        });
         self.sources.len() - 1
     }
 
-    /// Whether some documents must be looked for in all the sources, or in all of one, before any can be followed.
-    pub fn needs_whole_scan(&self) -> bool {
-        let unread: Vec<_> =
-            self.sources.iter().filter(|source| source.cursor == Cursor::default()).map(|source| source.id).collect();
-        self.register
+    /// Whether only reading all of a source can tell which documents are still its own.
+    pub fn needs_whole_scan(&self, source: &SourceState) -> bool {
+        source.cursor == Cursor::default()
+            && self
+                .register
+                .iter()
+                .any(|(_, entry)| entry.keep == Keep::No && [SourceId::NONE, source.id].contains(&entry.source))
+    }
+
+    /// Whether every source that can be read has been, since the index was recovered.
+    pub fn is_all_read(&self) -> bool {
+        self.sources
             .iter()
-            .any(|(_, entry)| !entry.is_kept && (entry.source == SourceId::NONE || unread.contains(&entry.source)))
+            .all(|source| !source.spec.is_repeatable() || (!source.is_recovered && source.cursor != Cursor::default()))
+    }
+
+    pub fn documents(&self) -> u64 {
+        self.register.len()
+    }
+
+    /// How many recovered documents no source has claimed.
+    pub fn unclaimed(&self) -> u64 {
+        self.register.iter().filter(|(_, entry)| entry.source == SourceId::NONE).count() as u64
     }
 
     pub(super) fn sealed_notes(&self, keys: &PublisherKeys) -> Vec<u8> {
         let mut kept: BTreeMap<SourceId, RoaringTreemap> = BTreeMap::new();
-        for (_, entry) in self.register.iter().filter(|(_, entry)| entry.is_kept) {
+        for (_, entry) in self.register.iter().filter(|(_, entry)| entry.keep != Keep::No) {
             kept.entry(entry.source).or_default().insert(entry.offset.0);
         }
         let note = |source: &SourceState| {
@@ -138,7 +167,7 @@ impl Ledger {
         }
         for (url, mut entry) in entries {
             if let Some(&(source, _)) = kept.iter().find(|(_, offsets)| offsets.contains(entry.offset.0)) {
-                (entry.source, entry.is_kept) = (source, true);
+                (entry.source, entry.keep) = (source, Keep::Yes);
             }
             ledger.register.put(url, entry);
         }
@@ -169,7 +198,7 @@ impl Ledger {
         if update.readmit.is_some() {
             self.sources.iter_mut().for_each(|source| source.cursor = Cursor::default());
         }
-        self.refresh_parts()?;
+        self.refresh_parts();
         let mut named = Vec::new();
         for source in &update.sources {
             for part in SourceSpec::parse(source, Options::default())?.parts()? {
@@ -201,7 +230,7 @@ impl Ledger {
     }
 
     /// A config may have gained or lost contracts since it was last read.
-    fn refresh_parts(&mut self) -> Result<()> {
+    fn refresh_parts(&mut self) {
         let mut wholes: Vec<(SourceSpec, Vec<String>)> = Vec::new();
         for source in self.sources.iter().filter(|source| source.spec != source.spec.whole()) {
             if wholes.iter().all(|(whole, _)| !whole.same_place(&source.spec.whole())) {
@@ -209,7 +238,8 @@ impl Ledger {
             }
         }
         for (whole, tags) in wholes {
-            let parts = whole.parts()?;
+            // One that cannot be read fails when its parts are opened.
+            let Ok(parts) = whole.parts() else { continue };
             self.sources.retain(|source| {
                 !source.spec.whole().same_place(&whole) || parts.iter().any(|part| part.same_place(&source.spec))
             });
@@ -219,7 +249,6 @@ impl Ledger {
                 }
             }
         }
-        Ok(())
     }
 
     fn place_of(&self, spec: &SourceSpec) -> Option<usize> {

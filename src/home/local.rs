@@ -169,8 +169,12 @@ impl LocalIndex {
 
     /// Must be called before the root goes out, or a crash would make it look like a stranger's.
     pub(crate) fn note_offered(&self, root: &Root) -> Result<()> {
+        self.note_own(root.hash())
+    }
+
+    pub(super) fn note_own(&self, root: RootHash) -> Result<()> {
         let mut sent = self.sent()?;
-        sent.roots.insert(0, root.hash());
+        sent.roots.insert(0, root);
         sent.roots.dedup();
         sent.roots.truncate(SENT_ROOTS);
         files::save(&self.folder.join("sent"), &sent)

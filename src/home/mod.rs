@@ -11,6 +11,7 @@ mod network;
 mod recovery;
 mod register;
 mod removal;
+mod restart;
 mod runs;
 mod scan;
 mod subscription;
@@ -33,7 +34,6 @@ pub use local::LocalIndex;
 pub(crate) use network::Network;
 pub use removal::Selection;
 pub(crate) use runs::RunFolder;
-pub(crate) use scan::size_of_item;
 pub(crate) use subscription::{Held, State, Subscription};
 pub use update::{Change, Observer, Update, UpdateReport};
 

@@ -86,6 +86,8 @@ impl LocalIndex {
         if is_published {
             self.note_offered(&root)?;
             self.note_placed(&root)?;
+        } else if let Some(previous) = root.previous() {
+            self.note_own(previous)?;
         }
         self.save(root, &mut ledger)?;
         self.collect_garbage()

@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 use spinney_spider::Document;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
@@ -19,6 +18,9 @@ use crate::store::files;
 /// With more changes, which come to 200 KB, the base is written again.
 const MAX_CHANGES: usize = 4096;
 
+/// The entries lie in one dense list, which takes a third of the memory that a growing hash table of them touches.
+type Entries = indexmap::IndexMap<UrlHash, Entry, foldhash::fast::RandomState>;
+
 /// Stands for a URL, in a fixed 16 bytes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(super) struct UrlHash(#[serde(with = "postcard::fixint::le")] u64, #[serde(with = "postcard::fixint::le")] u64);
@@ -30,6 +32,16 @@ impl UrlHash {
     }
 }
 
+/// Whether a document stays although no scan mentions it.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Keep {
+    No,
+    /// Its file has started again, and may yet turn out to be rewritten rather than rotated.
+    ForNow,
+    /// It came through a pipe, or its file was rotated away.
+    Yes,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Entry {
     #[serde(with = "postcard::fixint::le")]
@@ -39,10 +51,9 @@ pub(super) struct Entry {
     pub size: u32,
     pub offset: Offset,
     pub source: SourceId,
-    /// Another source that has given the same URL, and is read again when this one drops it.
-    pub rival: SourceId,
-    /// It came through a pipe or its file was rotated away, so it stays although no scan mentions it.
-    pub is_kept: bool,
+    /// Another source has given the same URL.
+    pub is_contested: bool,
+    pub keep: Keep,
     /// The last scan in this process that mentioned it.
     #[serde(skip)]
     pub scan: u32,
@@ -53,7 +64,7 @@ impl Entry {
         let texts = [&document.body, &document.title].into_iter().chain(&document.tags);
         let fingerprint = texts.fold(0, |seed, text| xxh3_64_with_seed(text.as_bytes(), seed));
         let (time, size) = (document.time.or(document.modified), size_of_document(document));
-        Self { fingerprint, time, size, offset, source: SourceId::NONE, rival: SourceId::NONE, is_kept: false, scan: 0 }
+        Self { fingerprint, time, size, offset, source: SourceId::NONE, is_contested: false, keep: Keep::No, scan: 0 }
     }
 
     /// Whether a document that states `time` is the same as before. Touching its file is no edit.
@@ -71,7 +82,7 @@ pub(super) struct Register {
     #[serde(skip)]
     needs_base: bool,
     #[serde(skip)]
-    entries: HashMap<UrlHash, Entry>,
+    entries: Entries,
     #[serde(skip)]
     scans: u32,
 }
@@ -89,7 +100,7 @@ impl Register {
         for (&url, &change) in &self.changes {
             _ = match change {
                 Some(entry) => self.entries.insert(url, entry),
-                None => self.entries.remove(&url),
+                None => self.entries.swap_remove(&url),
             };
         }
         Ok(())
@@ -97,7 +108,7 @@ impl Register {
 
     /// Must be called before it is encoded.
     pub fn save_base(&mut self, folder: &Path) -> Result<()> {
-        struct Rows<'a>(&'a HashMap<UrlHash, Entry>);
+        struct Rows<'a>(&'a Entries);
         impl Serialize for Rows<'_> {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_seq(self.0)
@@ -137,7 +148,7 @@ impl Register {
     }
 
     pub fn remove(&mut self, url: UrlHash) -> Option<Entry> {
-        self.entries.remove(&url).inspect(|_| self.note(url, None))
+        self.entries.swap_remove(&url).inspect(|_| self.note(url, None))
     }
 
     /// A number that no entry's `scan` has.

@@ -1,87 +1,54 @@
-//! Reads a source to its head on a thread of its own, and passes its items to an intake.
+//! Reads a source to its head, and passes its items to an intake.
+//!
+//! Both run on one thread: handing each small document to another core would cost more than taking it in.
 
-use std::sync::mpsc::{SyncSender, sync_channel};
-
-use spinney_spider::{Context, Coverage, Cursor, Item, Scanned, Sink, Source, SourceError, Stopped};
+use spinney_spider::{Context, Coverage, Cursor, Item, Scanned, Sink, Stopped};
 
 use super::Observer;
 use super::intake::{Intake, Scan};
 use super::ledger::SourceState;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
-/// Items cross the channel in batches of about this many bytes, so that small documents cost little each.
-const BATCH_BYTES: usize = 128 << 10;
-const BATCHES_QUEUED: usize = 4;
-
-/// What an item takes in memory, roughly.
-pub(crate) fn size_of_item(item: &Item) -> usize {
-    size_of::<Item>()
-        + if let Item::Document(document) | Item::Unconfirmed(document) = item { document.body.len() } else { 0 }
-}
-
-struct Channel<'a> {
-    /// `None` parts two steps.
-    sender: SyncSender<Option<Vec<Item>>>,
-    batch: Vec<Item>,
-    bytes: usize,
+struct Reading<'a, 'b> {
+    intake: &'a mut Intake<'b>,
+    scan: Scan,
+    failure: Option<Error>,
     observer: &'a dyn Observer,
-    source: String,
+    name: String,
 }
 
-impl Channel<'_> {
-    fn flush(&mut self) -> Result<(), Stopped> {
-        self.bytes = 0;
-        self.sender.send(Some(std::mem::take(&mut self.batch))).map_err(|_| Stopped)
-    }
-
-    /// Takes steps until there is no lag, and gives them as one.
-    fn read_to_head(mut self, source: &mut dyn Source, cursor: &Cursor) -> Result<Scanned, SourceError> {
-        let mut scanned = source.scan(cursor, &mut self)?;
-        let is_whole = scanned.coverage != Coverage::Additions || *cursor == Cursor::default();
-        let backlog = scanned.lag.amount;
-        while self.flush().map(|()| scanned.lag.amount > 0)? {
-            self.observer.catching_up(
-                &self.source,
-                backlog.saturating_sub(scanned.lag.amount),
-                backlog,
-                scanned.lag.unit,
-            );
-            self.sender.send(None).map_err(|_| Stopped)?;
-            scanned = source.scan(&scanned.cursor, &mut self)?;
-        }
-        Ok(Scanned { coverage: if is_whole { Coverage::Whole } else { Coverage::Additions }, ..scanned })
-    }
-}
-
-impl Sink for Channel<'_> {
+impl Sink for Reading<'_, '_> {
     fn item(&mut self, item: Item) -> Result<(), Stopped> {
-        self.bytes += size_of_item(&item);
-        self.batch.push(item);
-        if self.bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
+        self.intake.take(&mut self.scan, item).map_err(|error| {
+            self.failure = Some(error);
+            Stopped
+        })
     }
 
     fn progress(&mut self, done: u64, total: Option<u64>) {
-        self.observer.progress(&self.source, done, total);
+        self.observer.progress(&self.name, done, total);
     }
 }
 
+/// Takes steps until there is no lag, and gives them as one.
 pub(super) fn read_to_head(
     intake: &mut Intake,
     state: &SourceState,
     context: &Context,
     observer: &dyn Observer,
 ) -> Result<(Scan, Scanned)> {
-    let (mut source, mut scan, (sender, batches)) =
-        (state.spec.open(context)?, intake.begin(state.id)?, sync_channel(BATCHES_QUEUED));
-    let channel = Channel { sender, batch: Vec::new(), bytes: 0, observer, source: state.spec.to_string() };
-    std::thread::scope(|scope| {
-        let reading = scope.spawn(move || channel.read_to_head(&mut *source, &state.cursor));
-        for batch in batches {
-            match batch {
-                Some(items) => items.into_iter().try_for_each(|item| intake.take(&mut scan, item))?,
-                None => scan.unconfirmed.clear(),
-            }
-        }
-        Ok((scan, reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
-    })
+    let (mut source, scan) = (state.spec.open(context)?, intake.begin(state.id)?);
+    let mut reading = Reading { intake, scan, failure: None, observer, name: state.spec.to_string() };
+    let mut step = |cursor: &Cursor, reading: &mut Reading| {
+        reading.scan.unconfirmed.clear();
+        source.scan(cursor, reading).map_err(|error| reading.failure.take().unwrap_or(error.into()))
+    };
+    let mut scanned = step(&state.cursor, &mut reading)?;
+    let (is_whole, backlog) =
+        (scanned.coverage != Coverage::Additions || state.cursor == Cursor::default(), scanned.lag.amount);
+    while scanned.lag.amount > 0 {
+        observer.catching_up(&reading.name, backlog.saturating_sub(scanned.lag.amount), backlog, scanned.lag.unit);
+        scanned = step(&scanned.cursor, &mut reading)?;
+    }
+    Ok((reading.scan, Scanned { coverage: if is_whole { Coverage::Whole } else { Coverage::Additions }, ..scanned }))
 }

@@ -8,7 +8,7 @@ use spinney_spider::{Coverage, MAX_TAG_BYTES, MAX_TAGS, Options, Skip};
 use super::draft::Draft;
 use super::intake::{Indexing, Intake};
 use super::scan::read_to_head;
-use super::{LocalIndex, Selection, SourceId};
+use super::{LocalIndex, Selection};
 use crate::error::{AtPath, Error, Result};
 use crate::root::Edition;
 use crate::text::Analyser;
@@ -145,7 +145,7 @@ fn scan(
     add: Indexing,
 ) -> Result<UpdateReport> {
     let named = draft.ledger.apply(update)?;
-    let recovered = draft.ledger.register.iter().filter(|(_, entry)| entry.source == SourceId::NONE).count() as u64;
+    let recovered = draft.ledger.unclaimed();
     let is_new = |id| draft.ledger.register.iter().all(|(_, entry)| entry.source != id);
     let must_have_documents: Vec<_> = named
         .iter()
@@ -172,16 +172,13 @@ fn scan(
         }
     };
     readable.iter().try_for_each(|&id| read(&mut intake, id))?;
-    let unclaimed = intake.remove_orphans();
+    let unclaimed = if recovered > 0 { intake.draft.ledger.unclaimed() } else { 0 };
     // A few may have been deleted since they were published. Most of them means that a source is lacking.
     if unclaimed * 2 > recovered && !update.allow_empty && update.drop_sources.is_empty() {
         return Err(Error::UnclaimedDocuments { unclaimed, recovered });
     }
-    let rewound = intake
-        .rewind()
-        .into_iter()
-        .filter(|&id| intake.draft.ledger.source(id).is_some_and(|source| source.spec.is_repeatable()));
-    rewound.collect::<Vec<_>>().into_iter().try_for_each(|id| read(&mut intake, id))?;
+    intake.remove_orphans(true);
+    intake.rewind().into_iter().try_for_each(|id| read(&mut intake, id))?;
     intake.check_clashes().map_err(|(_, error)| error)?;
     Ok(intake.finish())
 }

@@ -185,6 +185,15 @@ impl Greeter {
                 round.add(self.peers.roster.members());
             }
         }
+        // One that has come back needs a handshake, and may be a little later than the rest.
+        let mut returning =
+            self.peers.roster.ids_where(|member| member.health == Health::Silent && member.is_vouched_for);
+        let deadline = tokio::time::Instant::now() + self.peers.patience(None, 0);
+        while !returning.is_empty()
+            && let Ok(Some((_, _, outcome))) = tokio::time::timeout_at(deadline, greetings.next()).await
+        {
+            round.answered.extend(outcome.inspect(|id| _ = returning.remove(id)));
+        }
         let members: Vec<_> = round.answered.into_iter().filter_map(|id| self.peers.roster.member(id)).collect();
         if members.is_empty() { Err(Error::NoMembers(describe_failures(&round.failures))) } else { Ok(members) }
     }

@@ -65,6 +65,9 @@ pub struct Member {
     penalty: u8,
     /// Whether it could dial this node, when it last tried.
     pub(super) lists_us: Option<bool>,
+    /// Another member has said that it is alive, although it was silent for us.
+    #[serde(skip)]
+    pub(super) is_vouched_for: bool,
     #[serde(skip)]
     silent_since: Option<Instant>,
     #[serde(skip)]
@@ -88,6 +91,7 @@ impl Member {
             proven: false,
             penalty: 0,
             lists_us: None,
+            is_vouched_for: false,
             silent_since: None,
             heard: None,
             failed: None,
@@ -254,8 +258,9 @@ impl Roster {
             |known: &Member| known.health == Health::Silent && contact.alive && known.address != contact.address;
         if members.get(&contact.id).map_or(members.len() < MAX_MEMBERS, has_moved) {
             members.insert(contact.id, Member::new(contact));
-        } else if let Some(known) = members.get_mut(&contact.id).filter(|known| !known.proven) {
-            known.indexes = contact.indexes;
+        } else if let Some(known) = members.get_mut(&contact.id) {
+            known.is_vouched_for = contact.alive;
+            known.indexes = if known.proven { known.indexes } else { contact.indexes };
         }
     }
 

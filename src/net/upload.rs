@@ -34,6 +34,8 @@ pub struct Placed {
     pub sent_bytes: u64,
     /// How many nodes were full, or stopped answering.
     pub refusals: usize,
+    /// How many storing members did not answer.
+    pub absent: usize,
     pub(crate) addresses: Vec<Address>,
 }
 
@@ -126,6 +128,13 @@ impl<'a> Upload<'a> {
             holders: holders.difference(&refusals.lost).count(),
             losses_survived: survived.min(addresses.len().checked_sub(1).ok_or_else(|| self.no_room())?),
             sent_bytes: self.placer.sent_bytes(),
+            absent: self
+                .greeter
+                .peers
+                .roster
+                .ids_where(|member| member.stores)
+                .len()
+                .saturating_sub(self.placer.live_nodes().len()),
             refusals: refusals.full.union(&refusals.lost).count(),
             addresses,
         })

@@ -132,6 +132,10 @@ impl Root {
         RootHash(*blake3::hash(&self.bytes).as_bytes())
     }
 
+    pub(crate) fn previous(&self) -> Option<RootHash> {
+        self.envelope.lineage.previous
+    }
+
     pub(crate) fn lineage(&self) -> Lineage {
         self.envelope.lineage
     }

@@ -30,6 +30,8 @@ struct Found {
 pub struct Highlighter {
     analyser: Analyser,
     texts: Vec<Text>,
+    /// A bit for each ASCII letter that a word must start with to start a match.
+    first_letters: u128,
 }
 
 impl Highlighter {
@@ -41,7 +43,15 @@ impl Highlighter {
             last_word: text.last_word.clone(),
             ..*text
         };
-        Self { analyser, texts: texts.into_iter().map(reduced).collect() }
+        let texts: Vec<_> = texts.into_iter().map(reduced).collect();
+        let firsts = texts
+            .iter()
+            .flat_map(|text| [&text.typed.terms[0], &text.last_word])
+            .filter_map(|word| word.bytes().next());
+        let first_letters = firsts.fold(if analyser.keeps_first_letter() { 0 } else { u128::MAX }, |letters, first| {
+            letters | 1 << (first % 128)
+        });
+        Self { analyser, texts, first_letters }
     }
 
     fn is_word_of(&self, text: &Text, place: usize, folded: &str) -> bool {
@@ -58,6 +68,13 @@ impl Highlighter {
         let mut found = Vec::new();
         let raw = |place: usize| words.get(place).map(|word| &source[word.span.clone()]);
         for (start, word) in words.iter().map(|word| &source[word.span.clone()]).enumerate() {
+            let is_plain = |rest: &[u8]| rest.iter().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
+            if let [first @ ..128, rest @ ..] = word.as_bytes()
+                && self.first_letters >> first.to_ascii_lowercase() & 1 == 0
+                && is_plain(rest)
+            {
+                continue;
+            }
             let folded = fold(word);
             let parts = if folded == word { Vec::new() } else { case_parts(word) };
             for (number, text) in self.texts.iter().enumerate() {
@@ -79,10 +96,12 @@ impl Highlighter {
     }
 
     pub(super) fn snippet(&self, source: &str) -> Snippet {
-        let words: Vec<_> = Words::new(source).collect();
+        let mut words = Vec::with_capacity(source.len() / 4);
+        words.extend(Words::new(source));
         let found = self.find(source, &words);
         let shown = window(source, &words, best_cluster(source, &words, &found));
         let mut writer = SnippetWriter::default();
+        writer.snippet.text.reserve(shown.len() + 2 * "…".len());
         if words.first().is_some_and(|first| first.span.start < shown.start) {
             writer.push("…");
         }
@@ -113,11 +132,19 @@ fn spans(found: &[Found], words: &[Word]) -> Vec<Range<usize>> {
 
 /// The place `count` characters on, or the end.
 fn ahead(source: &str, from: usize, count: usize) -> usize {
+    let end = source.len().min(from + count);
+    if source.as_bytes()[from..end].is_ascii() {
+        return end;
+    }
     source[from..].char_indices().nth(count).map_or(source.len(), |(length, _)| from + length)
 }
 
 /// The place `count` characters back, or the start.
 fn back(source: &str, from: usize, count: usize) -> usize {
+    let start = from.saturating_sub(count);
+    if source.as_bytes()[start..from].is_ascii() {
+        return start;
+    }
     source[..from].char_indices().rev().take(count).last().map_or(from, |(place, _)| place)
 }
 
@@ -175,7 +202,10 @@ struct SnippetWriter {
 impl SnippetWriter {
     fn push(&mut self, text: &str) {
         for character in text.chars() {
-            if character.is_whitespace() || character.is_control() {
+            if character.is_ascii_graphic() {
+                self.settle_space();
+                self.snippet.text.push(character);
+            } else if character.is_whitespace() || character.is_control() {
                 self.owes_space = !self.snippet.text.is_empty();
             } else if !is_unprintable(character) {
                 self.settle_space();

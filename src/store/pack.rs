@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
@@ -86,6 +87,8 @@ impl BlockSink for PackWriter {
 struct Pack {
     file: File,
     table: Vec<u8>,
+    /// For each slot, whether its block has been found sound. The file never changes, so slices of it are then trusted.
+    is_sound: Vec<AtomicBool>,
 }
 
 impl Pack {
@@ -97,7 +100,20 @@ impl Pack {
         }
         let mut table = vec![0; (length / per_block) as usize * ROW_BYTES];
         file.read_exact_at(&mut table, length / per_block * BLOCK_BYTES as u64).at(path)?;
-        Ok(Self { file, table })
+        Ok(Self { file, table, is_sound: (0..length / per_block).map(|_| AtomicBool::new(false)).collect() })
+    }
+
+    fn slice(&self, slice: &Slice) -> Option<Bytes> {
+        let slot = self.slot(slice.block())?;
+        let is_sound = self.is_sound.get(slot as usize)?;
+        if !is_sound.load(Ordering::Relaxed) {
+            let block = read_block(&self.file, slot, slice.block())?;
+            is_sound.store(true, Ordering::Relaxed);
+            return Some(slice.cut(&block));
+        }
+        let mut bytes = vec![0; slice.range().len()];
+        self.file.read_exact_at(&mut bytes, u64::from(slot) * BLOCK_BYTES as u64 + slice.range().start as u64).ok()?;
+        Some(bytes.into())
     }
 
     fn slot(&self, id: BlockId) -> Option<u32> {
@@ -135,11 +151,7 @@ impl Packs {
 #[async_trait]
 impl BlockSource for Packs {
     async fn read(&self, slices: &[Slice]) -> Vec<Option<Bytes>> {
-        let cut = |same: &[Slice]| {
-            let block = self.block(same[0].block());
-            same.iter().map(|slice| block.as_ref().map(|block| slice.cut(block))).collect::<Vec<_>>()
-        };
-        slices.chunk_by(|a, b| a.block() == b.block()).flat_map(cut).collect()
+        slices.iter().map(|slice| self.0.iter().find_map(|pack| pack.slice(slice))).collect()
     }
 
     fn rounds_are_free(&self) -> bool {

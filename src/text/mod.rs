@@ -23,6 +23,8 @@ const NO_LANGUAGE: &str = "none";
 /// Written without spaces or endings, so there is nothing to stem.
 const UNSTEMMED_LANGUAGES: [&str; 8] = ["zh", "ja", "ko", "th", "vi", "chinese", "japanese", "korean"];
 
+/// The last letters of all the endings that the English stemmer knows.
+const ENGLISH_LAST_LETTERS: [char; 12] = ['c', 'd', 'e', 'g', 'i', 'l', 'm', 'n', 'r', 's', 't', 'y'];
 /// Articles, pronouns, auxiliaries, prepositions and conjunctions. They only weigh queries, so the list may change.
 const ENGLISH_FUNCTION_WORDS: &str = "a about above after again against all am an and any are as at be because been \
     before being below between both but by can could did do does doing down during each few for from further had has \
@@ -82,13 +84,21 @@ impl Analyser {
     }
 
     pub(crate) fn stem<'a>(&self, folded: &'a str) -> Cow<'a, str> {
-        let stem = self.language.map(|language| Stemmer::new(language).stem(folded));
+        // No English ending has such a last letter, and the stemmer takes long to find that out.
+        let is_stem =
+            self.language == Some(Algorithm::English) && folded.is_ascii() && !folded.ends_with(ENGLISH_LAST_LETTERS);
+        let stem = self.language.filter(|_| !is_stem).map(|language| Stemmer::new(language).stem(folded));
         stem.filter(|stem| !stem.is_empty() && stem.len() <= fold::MAX_WORD_BYTES).unwrap_or(Cow::Borrowed(folded))
     }
 
     /// Whether a folded word only holds a sentence together.
     pub(crate) fn is_function_word(&self, folded: &str) -> bool {
         self.language == Some(Algorithm::English) && ENGLISH_FUNCTION_WORDS.split(' ').any(|word| word == folded)
+    }
+
+    /// Whether a word's stem is sure to start as the word does.
+    pub(crate) fn keeps_first_letter(&self) -> bool {
+        self.language.is_none_or(|language| language == Algorithm::English)
     }
 
     /// Whether a folded word has this term. English stems rewrite at most their last two letters, so most words are
@@ -140,5 +150,15 @@ mod tests {
         }
         assert!(matches!(Analyser::from_id("words-2/english"), Err(Error::UnknownAnalyser(_))));
         assert!(Analyser::for_language("klingon").unwrap_err().to_string().contains("english"));
+    }
+
+    #[test]
+    fn words_that_pass_the_english_stemmer_by_are_their_own_stems() {
+        let letters = || ('a'..='z').chain(['1']);
+        let endings =
+            letters().flat_map(|a| letters().flat_map(move |b| letters().map(move |c| String::from_iter([a, b, c]))));
+        for word in endings.flat_map(|ending| [format!("generat{ending}"), format!("y{ending}"), ending]) {
+            assert_eq!(Analyser::default().stem(&word), Stemmer::new(Algorithm::English).stem(&word));
+        }
     }
 }

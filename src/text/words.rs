@@ -82,18 +82,61 @@ fn classify(character: char) -> Class {
     }
 }
 
-/// How many of eight bytes, from the first, are ASCII letters or digits.
+/// For 64 bytes, a bit for each that is an ASCII letter or digit. Words are found in it without a branch for each byte.
+#[derive(Clone, Copy, Default)]
+struct Window {
+    start: usize,
+    alphanumeric: u64,
+    /// The bytes from here on are not known to be ASCII.
+    end: usize,
+}
+
+impl Window {
+    const BYTES: usize = 64;
+
+    fn at(text: &[u8], start: usize) -> Self {
+        const ONES: u64 = u64::from_ne_bytes([1; 8]);
+        const HIGH: u64 = ONES * 0x80;
+        let within = |seven_bits: u64, low: u8, high: u8| {
+            (seven_bits + ONES * u64::from(0x80 - low)) & !(seven_bits + ONES * u64::from(0x7f - high))
+        };
+        let gather = |marks: u64| ((marks & HIGH) >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        let (bytes, mut alphanumeric, mut any) = (crate::codec::zero_padded::<{ Self::BYTES }>(&text[start..]), 0, 0);
+        for (place, &eight) in bytes.as_chunks::<8>().0.iter().enumerate() {
+            let (word, seven_bits) = (u64::from_le_bytes(eight), u64::from_le_bytes(eight) & !HIGH);
+            alphanumeric |=
+                gather((within(seven_bits | (ONES * 0x20), b'a', b'z') | within(seven_bits, b'0', b'9')) & !word)
+                    << (8 * place);
+            any |= word;
+        }
+        let ascii = if any & HIGH == 0 { Self::BYTES } else { bytes.iter().take_while(|byte| byte.is_ascii()).count() };
+        Self { start, alphanumeric, end: start + ascii }
+    }
+
+    /// The first word from a place in the window, if it and the byte after it are known to be ASCII.
+    #[inline(always)]
+    fn word_from(&self, from: usize) -> Option<Range<usize>> {
+        let ahead = self.alphanumeric.checked_shr((from - self.start).min(Self::BYTES) as u32)?;
+        let start = from + ahead.trailing_zeros() as usize;
+        let end = start + ahead.wrapping_shr(ahead.trailing_zeros()).trailing_ones() as usize;
+        (end < self.end).then_some(start..end)
+    }
+}
+
+fn is_joiner(character: char) -> bool {
+    matches!(character, '’' | 'ʼ' | '‐' | '‑') || u8::try_from(character).is_ok_and(is_ascii_joiner)
+}
+
 #[inline]
-fn leading_alphanumerics(bytes: [u8; 8]) -> usize {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    const HIGH: u64 = ONES * 0x80;
-    let word = u64::from_le_bytes(bytes);
-    let within = |seven_bits: u64, low: u8, high: u8| {
-        (seven_bits + ONES * u64::from(0x80 - low)) & !(seven_bits + ONES * u64::from(0x7f - high))
+fn is_ascii_joiner(byte: u8) -> bool {
+    static JOINERS: [bool; 256] = {
+        let (mut joiners, mut rest) = ([false; 256], b"_-./\\:'@".as_slice());
+        while let [byte, others @ ..] = rest {
+            (joiners[*byte as usize], rest) = (true, others);
+        }
+        joiners
     };
-    let seven_bits = word & !HIGH;
-    let alphanumeric = (within(seven_bits | (ONES * 0x20), b'a', b'z') | within(seven_bits, b'0', b'9')) & !word;
-    (!alphanumeric & HIGH).trailing_zeros() as usize / 8
+    JOINERS[usize::from(byte)]
 }
 
 pub(crate) struct Words<'a> {
@@ -103,11 +146,12 @@ pub(crate) struct Words<'a> {
     previous: Option<WordKind>,
     /// The length of a symbol that ends the name just given.
     suffix: usize,
+    window: Window,
 }
 
 impl<'a> Words<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, position: 0, previous: None, suffix: 0 }
+        Self { text, position: 0, previous: None, suffix: 0, window: Window::at(text.as_bytes(), 0) }
     }
 
     #[inline]
@@ -129,20 +173,6 @@ impl<'a> Words<'a> {
         }
     }
 
-    #[inline]
-    fn spaced_end(&self, mut end: usize) -> usize {
-        let bytes = self.text.as_bytes();
-        while let Some(&eight) = bytes[end..].first_chunk() {
-            let count = leading_alphanumerics(eight);
-            end += count;
-            if count < 8 {
-                return if bytes[end].is_ascii() { end } else { self.end_by_characters(end, true) };
-            }
-        }
-        self.end_by_characters(end, true)
-    }
-
-    #[cold]
     fn end_by_characters(&self, from: usize, takes_letters: bool) -> usize {
         let continues = |character: char| match character.is_ascii() {
             true => takes_letters && character.is_ascii_alphanumeric(),
@@ -163,7 +193,6 @@ impl<'a> Words<'a> {
             return kind == previous && self.text[gap].chars().all(|c| c.is_whitespace() || is_ignorable(c));
         }
         let bytes = &self.text.as_bytes()[gap.clone()];
-        let is_joiner = |c| matches!(c, '_' | '-' | '.' | '/' | '\\' | ':' | '\'' | '@' | '’' | 'ʼ' | '‐' | '‑');
         bytes.last() != Some(&b' ') && bytes.len() <= MAX_JOINER_BYTES && self.text[gap].chars().all(is_joiner)
     }
 
@@ -186,6 +215,40 @@ impl Iterator for Words<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Word> {
+        self.next_plain().or_else(|| self.next_of_any_kind())
+    }
+}
+
+impl Words<'_> {
+    /// The next word, if it and the gap before it are ASCII, and no symbol may follow it.
+    #[inline(always)]
+    fn next_plain(&mut self) -> Option<Word> {
+        let (bytes, from) = (self.text.as_bytes(), self.position);
+        if (self.suffix > 0) | matches!(self.previous, Some(WordKind::Unspaced | WordKind::Symbol)) {
+            return None;
+        }
+        let span = match self.window.word_from(from) {
+            Some(span) => span,
+            None if bytes.get(from + 2).is_some_and(|byte| !byte.is_ascii()) || from == bytes.len() => return None,
+            None => {
+                self.window = Window::at(bytes, from);
+                self.window.word_from(from)?
+            }
+        };
+        let after = bytes.get(span.end).copied().unwrap_or(0);
+        if after == b'+' || after == b'#' {
+            return None;
+        }
+        // These are all the bytes of a gap that is short enough.
+        let gap = [from, from.midpoint(span.start), span.start.saturating_sub(1)].map(|place| bytes[place]);
+        let is_short = self.previous.is_some() & (span.start - from <= MAX_JOINER_BYTES);
+        let joined = is_short & is_ascii_joiner(gap[0]) & is_ascii_joiner(gap[1]) & is_ascii_joiner(gap[2]);
+        (self.position, self.previous) = (span.end, Some(WordKind::Spaced));
+        Some(Word { span, kind: WordKind::Spaced, joined, fragment: (after == b'_') | (joined & (gap[2] == b'_')) })
+    }
+
+    #[inline(never)]
+    fn next_of_any_kind(&mut self) -> Option<Word> {
         if self.suffix > 0 {
             let span = self.position..self.position + std::mem::take(&mut self.suffix);
             self.position = span.end;
@@ -193,7 +256,7 @@ impl Iterator for Words<'_> {
         }
         let (start, kind) = self.find_start()?;
         let end = match kind {
-            WordKind::Spaced => self.spaced_end(start),
+            WordKind::Spaced => self.end_by_characters(start, true),
             // The vowel AM of Thai and Lao is also typed as its two halves.
             _ if ["\u{e4d}\u{e32}", "\u{ecd}\u{eb2}"].iter().any(|halves| self.text[start..].starts_with(halves)) => {
                 start + 6
@@ -249,11 +312,17 @@ mod tests {
     }
 
     #[test]
-    fn the_fast_path_agrees_with_the_standard_library() {
-        for (byte, place) in (0..=u8::MAX).flat_map(|byte| (0..8).map(move |place| (byte, place))) {
-            let mut bytes = *b"aZ09zAm5";
-            bytes[place] = byte;
-            assert_eq!(leading_alphanumerics(bytes), if byte.is_ascii_alphanumeric() { 8 } else { place });
+    fn the_fast_path_agrees_with_the_general_one() {
+        use rand::seq::IndexedRandom;
+        let long = "x".repeat(61);
+        let pieces = [
+            "a", "Zed9", &long, " ", " ", "_", "-", "://", "+", "#", "é", "内", "’", "\u{301}", "²", "\0", "`{@[", "＃",
+        ];
+        let rng = &mut <rand::rngs::StdRng as rand::SeedableRng>::seed_from_u64(1);
+        for length in (0..4000).map(|case| case % 50) {
+            let text: String = (0..length).filter_map(|_| pieces.choose(rng).copied()).collect();
+            let mut general = Words::new(&text);
+            assert!(Words::new(&text).eq(std::iter::from_fn(|| general.next_of_any_kind())), "{text:?}");
         }
     }
 

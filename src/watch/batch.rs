@@ -9,7 +9,8 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::codec;
 use crate::error::{AtPath, Result};
-use crate::home::{SourceId, size_of_item};
+use crate::home::SourceId;
+use crate::index::size_of_document;
 
 /// Documents of up to this size together stay in memory, and may go into the tip.
 pub(super) const SMALL_BYTES: usize = 1 << 20;
@@ -41,7 +42,7 @@ impl Items {
 
     pub fn push(&mut self, item: Item) -> Result<()> {
         if let Item::Document(document) = &item {
-            (self.documents, self.bytes) = (self.documents + 1, self.bytes + size_of_item(&item));
+            (self.documents, self.bytes) = (self.documents + 1, self.bytes + size_of_document(document) as usize);
             if self.bytes > SMALL_BYTES {
                 return self.spool(document).at(&self.folder);
             }
@@ -62,6 +63,10 @@ impl Items {
     /// Must be called after the last item.
     pub fn close(&mut self) -> Result<()> {
         self.spooled.as_mut().map_or(Ok(()), BufWriter::flush).at(&self.folder)
+    }
+
+    pub fn forget_unconfirmed(&mut self) {
+        self.held.retain(|item| !matches!(item, Item::Unconfirmed(_)));
     }
 
     pub fn has_skips(&self) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use spinney_spider::{Coverage, Cursor, Document, Item, Lag, Scanned, Sink, Source, Stopped};
+use spinney_spider::{Coverage, Cursor, Document, Item, Lag, Scanned, Sink, Source, SourceError, Stopped};
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::Instant;
 
@@ -23,6 +23,9 @@ const MAX_WAITING_BATCHES: usize = 32;
 /// A cursor that has passed no document is saved this often. After a crash, that stretch is looked at again.
 const CURSOR_INTERVAL: Duration = Duration::from_secs(60);
 
+/// A second clash within this time is no accident. It is above the longest pause after a failure.
+const CLASH_MEMORY: Duration = Duration::from_secs(360);
+
 /// The editor's hold on a feed.
 #[derive(Default)]
 pub(super) struct Control {
@@ -35,6 +38,7 @@ struct Steering {
     generation: u32,
     /// Where to go back to, and why if that is a failure.
     rewind: Option<(Cursor, Option<Error>)>,
+    clashed: Option<Instant>,
 }
 
 pub(super) type Controls = BTreeMap<SourceId, Arc<Control>>;
@@ -43,7 +47,11 @@ impl Control {
     /// Voids the feed's batches so far, and has it go on from a cursor.
     pub fn rewind(&self, cursor: Cursor, error: Option<Error>) {
         let mut state = self.state.lock();
-        *state = Steering { generation: state.generation + 1, rewind: Some((cursor, error)) };
+        // A file that is moved between two sources clashes with itself until the first has been read.
+        let is_clash = matches!(error, Some(Error::UrlClash { .. }));
+        let is_excused = is_clash && state.clashed.is_none_or(|time| time.elapsed() > CLASH_MEMORY);
+        let (generation, clashed) = (state.generation + 1, is_clash.then(Instant::now));
+        *state = Steering { generation, rewind: Some((cursor, error.filter(|_| !is_excused))), clashed };
         self.wake.notify_one();
     }
 
@@ -55,8 +63,9 @@ impl Control {
 struct SourceFeed {
     id: SourceId,
     /// It is away while it takes a step.
-    source: Option<Box<dyn Source>>,
-    is_repeatable: bool,
+    source: Option<Result<Box<dyn Source>, SourceError>>,
+    /// Its steps to its head must count as one scan of all of it.
+    needs_whole_scan: bool,
     cursor: Cursor,
     /// What the editor was last given, and when.
     sent: Option<(Cursor, Vec<Document>, Instant)>,
@@ -67,23 +76,19 @@ struct SourceFeed {
     spool_folder: PathBuf,
 }
 
-/// Opens the draft's sources. A pipe is read only if it was named.
-pub(super) fn open_all(
-    draft: &Draft,
-    named: &[SourceId],
-    editor: &mpsc::UnboundedSender<Batch>,
-) -> Result<(Vec<Lane>, Controls)> {
+/// One that cannot be opened fails at its first step.
+pub(super) fn open_all(draft: &Draft, editor: &mpsc::UnboundedSender<Batch>) -> Result<(Vec<Lane>, Controls)> {
     let (mut lanes, mut controls, spool_folder) = (Vec::new(), Controls::new(), draft.index.runs().0);
     files::create_folder(&spool_folder)?;
-    for state in draft.ledger.sources.iter().filter(|state| state.spec.is_repeatable() || named.contains(&state.id)) {
-        let (mut source, control) =
-            (state.spec.open(&draft.index.context_for(&state.spec))?, Arc::<Control>::default());
+    for state in draft.ledger.sources.iter().filter(|state| state.spec.is_repeatable()) {
+        let (mut source, control) = (state.spec.open(&draft.index.context_for(&state.spec)), Arc::<Control>::default());
         let wake = control.wake.clone();
-        let interval = source.follow(Arc::new(move || wake.notify_one()));
+        let interval =
+            source.as_mut().map_or(Duration::MAX, |source| source.follow(Arc::new(move || wake.notify_one())));
         let feed = SourceFeed {
             id: state.id,
             source: Some(source),
-            is_repeatable: state.spec.is_repeatable(),
+            needs_whole_scan: draft.ledger.needs_whole_scan(state),
             cursor: state.cursor.clone(),
             sent: None,
             tip_lifetime: state.tip_lifetime,
@@ -105,6 +110,20 @@ struct Collector {
     editor: mpsc::UnboundedSender<Batch>,
 }
 
+impl Collector {
+    fn read_to_head(&mut self, source: &mut dyn Source) -> Result<Scanned, SourceError> {
+        let mut scanned = source.scan(&Cursor::default(), self)?;
+        // A file that is empty just now says nothing of what it had.
+        let coverage = if scanned.cursor == Cursor::default() { scanned.coverage } else { Coverage::Whole };
+        while scanned.lag.amount > 0 {
+            self.row.update(|row| (row.lag, row.lag_unit) = (scanned.lag.amount, scanned.lag.unit));
+            self.items.forget_unconfirmed();
+            scanned = source.scan(&scanned.cursor, self)?;
+        }
+        Ok(Scanned { coverage, ..scanned })
+    }
+}
+
 impl Sink for Collector {
     fn item(&mut self, item: Item) -> Result<(), Stopped> {
         if matches!(item, Item::Document(_)) {
@@ -124,17 +143,21 @@ impl Sink for Collector {
 
 impl SourceFeed {
     async fn scan(&mut self, row: &Row) -> Result<(Items, Scanned)> {
-        let (mut source, cursor) =
-            (self.source.take().ok_or(spinney_spider::SourceError::Stopped)?, self.cursor.clone());
+        let (mut source, cursor) = (self.source.take().ok_or(SourceError::Stopped)??, self.cursor.clone());
+        let is_whole = self.needs_whole_scan && cursor == Cursor::default();
         let mut collector = Collector {
             items: Items::new(&self.spool_folder),
             failure: None,
             row: row.clone(),
             editor: self.editor.clone(),
         };
-        let (scanned, source, mut collector) =
-            blocking(move || (source.scan(&cursor, &mut collector), source, collector)).await;
-        self.source = Some(source);
+        let scan = move || {
+            let scanned =
+                if is_whole { collector.read_to_head(&mut *source) } else { source.scan(&cursor, &mut collector) };
+            (scanned, source, collector)
+        };
+        let (scanned, source, mut collector) = blocking(scan).await;
+        self.source = Some(Ok(source));
         collector.failure.map_or_else(|| collector.items.close(), Err)?;
         Ok((collector.items, scanned?))
     }
@@ -149,7 +172,7 @@ impl SourceFeed {
 
 #[async_trait]
 impl Feed for SourceFeed {
-    async fn step(&mut self, row: &Row) -> Result<Option<Lag>> {
+    async fn step(&mut self, row: &Row) -> Result<Lag> {
         let (generation, rewind) = {
             let mut state = self.control.state.lock();
             (state.generation, state.rewind.take())
@@ -165,7 +188,7 @@ impl Feed for SourceFeed {
             self.sent = Some((scanned.cursor.clone(), items.unconfirmed().cloned().collect(), Instant::now()));
             _ = self.editor.send(Batch { source: self.id, generation, items, scanned: Some(scanned), _room: room });
         }
-        Ok(self.is_repeatable.then_some(lag))
+        Ok(lag)
     }
 
     fn tip_lifetime(&self) -> Option<Duration> {

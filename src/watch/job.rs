@@ -30,6 +30,11 @@ pub(super) fn absorb(
             .try_for_each(|batch| take(&mut intake, batch, allow_empty).map_err(|error| (batch.source, error)));
         match taken.and_then(|()| intake.check_clashes()) {
             Ok(()) => {
+                // A few recovered documents may have been deleted since. Most of them means that a source is lacking.
+                let ledger = &intake.draft.ledger;
+                if ledger.is_all_read() && (allow_empty || 2 * ledger.unclaimed() <= ledger.documents()) {
+                    intake.remove_orphans(true);
+                }
                 rewound.extend(intake.rewind().into_iter().map(|source| (source, None)));
                 let report = intake.finish();
                 return draft.append(builder).map(|()| Absorbed { draft, report, rewound });

@@ -25,7 +25,7 @@ use self::publisher::Publisher;
 use self::status::Board;
 use crate::client::{Client, Published};
 use crate::error::{Error, Result};
-use crate::home::{Draft, LocalIndex, Name, Observer, SourceId, Update, UpdateReport};
+use crate::home::{Draft, LocalIndex, Name, Observer, Update, UpdateReport};
 use crate::store::blocking;
 
 /// What a watcher tells of.
@@ -68,14 +68,19 @@ impl Client {
         let (publisher, mut update, mut total) =
             (Publisher::new(self.clone(), index.clone(), listener.clone()), update, UpdateReport::default());
         let editing = async {
+            let mut is_under_way = false;
             loop {
-                let (own, own_update, own_listener) = (index.clone(), update.clone(), listener.clone());
-                let (draft, named, report) = tokio::select! {
-                    configured = blocking(move || configure(&own, &own_update, &own_listener)) => configured?,
-                    () = stop.clone() => return Ok(()),
+                let (own, own_update) = (index.clone(), update.clone());
+                let configured = tokio::select! { configured = blocking(move || configure(&own, &own_update)) => configured, () = stop.clone() => return Ok(()) };
+                let (draft, report) = match configured {
+                    Err(Error::Busy(_)) => continue,
+                    // Another command has retired the index, or dropped its last source.
+                    Err(Error::NoSources(_)) if is_under_way => return Ok(()),
+                    configured => configured?,
                 };
+                is_under_way = true;
                 let (sender, batches) = mpsc::unbounded_channel();
-                let (feeds, controls) = feed::open_all(&draft, &named, &sender)?;
+                let (feeds, controls) = feed::open_all(&draft, &sender)?;
                 let board = Board::new(feeds.iter().map(|lane| lane.name.clone()));
                 let mut editor = Editor::new(draft, controls, update.allow_empty, &publisher, &listener, &mut total);
                 editor.announce(report);
@@ -98,32 +103,25 @@ impl Client {
     }
 }
 
-/// Commits the update's settings without reading any source, unless some documents' sources must be found first.
-fn configure(index: &LocalIndex, update: &Update, listener: &Listener) -> Result<(Draft, Vec<SourceId>, UpdateReport)> {
-    let configured = index.change(|| {
+/// Commits the update's settings, without reading any source.
+fn configure(index: &LocalIndex, update: &Update) -> Result<(Draft, UpdateReport)> {
+    index.change(|| {
         let mut draft = Draft::new(index, update.analyser)?;
         let (known, named) = (draft.ledger.sources.clone(), draft.ledger.apply(update)?);
-        // A typing error must not be remembered.
-        let is_new = |id| known.iter().all(|source| source.id != id);
-        if let Some(missing) = draft.ledger.sources.iter().find(|source| is_new(source.id) && source.spec.is_missing())
-        {
-            return Err(SourceError::Missing(missing.spec.to_string().into()).into());
-        } else if draft.ledger.needs_whole_scan() {
-            return Ok(None);
+        for source in draft.ledger.sources.iter().filter(|source| named.contains(&source.id)) {
+            if !source.spec.is_repeatable() {
+                return Err(Error::CannotBeWatched);
+            } else if source.spec.is_missing() && known.iter().all(|known| known.id != source.id) {
+                // A typing error must not be remembered.
+                return Err(SourceError::Missing(source.spec.to_string().into()).into());
+            }
+        }
+        if !draft.ledger.sources.iter().any(|source| source.spec.is_repeatable()) {
+            return Err(Error::NoSources(index.name().to_string()));
         }
         draft.retired &= update.sources.is_empty();
         let report = draft.drop_orphans()?;
         let report = if draft.previous.is_some() { draft.finish(report)? } else { report };
-        Ok(Some((draft, named, report)))
-    })?;
-    let (draft, named, report) = match configured {
-        Some(configured) => configured,
-        None => {
-            let report = index.update(update, listener)?;
-            (Draft::new(index, None)?, Vec::new(), report)
-        }
-    };
-    let can_be_read =
-        draft.ledger.sources.iter().any(|source| source.spec.is_repeatable() || named.contains(&source.id));
-    if can_be_read { Ok((draft, named, report)) } else { Err(Error::NoSources(index.name().to_string())) }
+        Ok((draft, report))
+    })
 }

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use crate::root::Root;
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::scheduler::backoff;
 use super::{Event, Listener};
-use crate::client::Client;
+use crate::client::{Client, Published};
 use crate::error::Result;
 use crate::home::LocalIndex;
 use crate::splitfile::Listing;
@@ -20,13 +22,17 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// Subscribers are waiting, so the network is tried more often than a source.
 const MAX_FAILURES_COUNTED: u32 = 5;
 
+/// An edition that is less safe because some nodes were away is published again this often, over some minutes. After
+/// that they have gone, and the others mend it.
+const MAX_WEAK_TRIES: u32 = 9;
+
 pub(super) struct Publisher {
     client: Mutex<Client>,
     index: LocalIndex,
     listener: Listener,
     /// Whether there may be an edition that has not gone out.
     is_behind: watch::Sender<bool>,
-    /// Whether the last one did go out.
+    /// Whether the last one went out in full.
     is_online: Mutex<bool>,
 }
 
@@ -68,15 +74,18 @@ impl Publisher {
     }
 
     async fn keep_publishing(&self) -> Result<()> {
-        let (mut failures, mut rng) = (0, rand::make_rng());
+        let (mut failures, mut weak_tries, mut best_survived, mut rng) = (0, 0, 1, rand::make_rng());
+        let mut try_again = None;
         loop {
-            _ = self.is_behind.subscribe().wait_for(|is_behind| *is_behind).await;
+            let mut is_behind = self.is_behind.subscribe();
+            let is_retry = tokio::select! {
+                _ = is_behind.wait_for(|is_behind| *is_behind) => false,
+                Some(()) = OptionFuture::from(try_again.map(sleep_until)) => true,
+            };
             let placed = self.index.sent()?.placed;
-            if placed
-                .as_ref()
-                .is_none_or(|placed| self.index.newest_root().is_ok_and(|newest| newest.hash() == placed.hash()))
-            {
-                *self.is_online.lock() = placed.is_some();
+            let is_placed = |placed: &Root| self.index.newest_root().is_ok_and(|newest| newest.hash() == placed.hash());
+            if !is_retry && placed.as_ref().is_none_or(is_placed) {
+                *self.is_online.lock() = placed.is_some() && try_again.is_none();
                 self.is_behind.send_replace(false);
                 continue;
             }
@@ -87,13 +96,20 @@ impl Publisher {
                 client.publish(self.index.name(), &|_, _| {}).await
             };
             self.listener.0(Event::Published(&outcome));
-            (*self.is_online.lock(), failures) =
-                (outcome.is_ok(), if outcome.is_ok() { 0 } else { MAX_FAILURES_COUNTED.min(failures + 1) });
-            if outcome.is_err() {
+            let Ok(Published { placed, .. }) = outcome else {
+                (*self.is_online.lock(), failures) = (false, MAX_FAILURES_COUNTED.min(failures + 1));
                 // The home's node may have started or stopped.
                 *self.client.lock() = client.reconnected();
                 sleep(backoff(failures, &mut rng)).await;
-            }
+                continue;
+            };
+            let is_weak = placed.absent > 0 && placed.losses_survived < best_survived && weak_tries < MAX_WEAK_TRIES;
+            (failures, weak_tries) = (0, if is_weak { weak_tries + u32::from(is_retry) } else { 0 });
+            best_survived = if is_weak { best_survived } else { placed.losses_survived };
+            try_again = is_weak.then(|| {
+                try_again.filter(|_| !is_retry).unwrap_or_else(|| Instant::now() + backoff(weak_tries + 1, &mut rng))
+            });
+            *self.is_online.lock() = !is_weak;
         }
     }
 }

@@ -22,7 +22,7 @@ pub enum Phase {
     Livefill,
     /// Its last step failed, and it will be tried again.
     Retrying,
-    /// It has failed for good, or was a pipe and has ended.
+    /// It has failed for good.
     Stopped,
 }
 

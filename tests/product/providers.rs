@@ -165,6 +165,10 @@ fn a_car_file_carries_an_index_and_a_damaged_one_imports_nothing() {
         (sandbox.network(1).unwrap(), ["publisher", "reader", "heir"].map(|name| sandbox.user(name)));
     let [car, other, key] = ["docs.car", "other.car", "key"].map(|name| sandbox.path(name).display().to_string());
     publisher.json(&["index", "docs", &large_corpus(&sandbox)]).unwrap();
+    publisher.publish(&invitation, "docs").unwrap();
+    for text in ["badger", "marten"] {
+        publisher.json(&["index", "docs", &folder(&sandbox, "site", &[("a.txt", text)])]).unwrap();
+    }
     publisher.json(&["export", "docs", &car]).unwrap();
     heir.json(&["import", &car]).unwrap();
     let node = heir.node(&[]).unwrap();
@@ -172,10 +176,12 @@ fn a_car_file_carries_an_index_and_a_damaged_one_imports_nothing() {
     drop(node);
     publisher.json(&["key", "export", &key]).unwrap();
     heir.json(&["key", "import", &key]).unwrap();
+    heir.json(&["join", &invitation]).unwrap();
     heir.json(&["recover", "docs"]).unwrap();
+    assert_eq!(lines(&heir, &["list"]).len(), 1, "the import has done its job");
     assert_eq!(rounds(&heir, &publisher, &[], "w17"), [0, 0]);
 
-    let link = publisher.publish(&invitation, "docs").unwrap();
+    let link = heir.publish(&invitation, "docs").unwrap();
     assert_eq!(reader.json(&["export", &link, &car]).unwrap()["blocks"], cids(&publisher, "docs").len());
     assert_refused(reader.run(&["export", &link, &key]), &["name a new file"]);
     drop(nodes);

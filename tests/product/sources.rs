@@ -122,3 +122,21 @@ fn an_empty_value_clears_an_option_and_a_site_may_have_a_path() {
     user.json(&["index", "docs", "--exclude", ""]).unwrap();
     assert_eq!(found(&user, "fox site:example.org/docs/a"), ["https://example.org/docs/a.txt"]);
 }
+
+#[test]
+fn a_url_that_several_sources_give_stays_until_the_last_has_dropped_it() {
+    let (sandbox, shared) = (sandbox(), "{\"url\": \"https://example.org/\", \"body\": \"shared\"}\n");
+    let export = |name: &str, rest: &str| {
+        format!(
+            "{}/{name}",
+            folder(&sandbox, "exports", &[(name, &format!("{{\"url\": \"{name}\", \"body\": \"own\"}}\n{rest}"))])
+        )
+    };
+    let (user, [a, b, c]) = (sandbox.user("user"), ["a.jsonl", "b.jsonl", "c.jsonl"].map(|name| export(name, shared)));
+    user.json(&["index", "docs", &a, &b, &c]).unwrap();
+    for (name, left) in [("c.jsonl", 1), ("a.jsonl", 1), ("b.jsonl", 0)] {
+        export(name, "");
+        user.json(&["index", "docs"]).unwrap();
+        assert_eq!(found(&user, "shared").len(), left, "{name}");
+    }
+}

@@ -108,9 +108,12 @@ fn a_growing_file_survives_half_written_lines_rotation_and_kills_without_a_gap_o
 
     // An export that is written again without some records is no rotation.
     let watcher = Watcher::start(&sandbox, &user, &[]);
-    fs::write(format!("{path}.new"), (32..60).map(record).collect::<String>()).unwrap();
-    fs::rename(format!("{path}.new"), &path).unwrap();
+    let edited = |number| record(number).replace("entry", "edited");
+    fs::write(&path, edited(32)).unwrap();
+    eventually(|| found(&user, "edited") == ["32"]);
+    append(&path, &(33..60).map(edited).collect::<String>());
     has(59);
+    eventually(|| user.json(&["search", "edited"]).unwrap()["total"] == 28);
     assert!(found(&user, "n31").is_empty() && watcher.stop()["removed"] == 1);
 }
 
@@ -119,6 +122,7 @@ fn a_failing_source_is_reported_stops_no_other_and_recovers() {
     let sandbox = sandbox();
     let (user, more) = (user_with(&sandbox, &[("a.txt", "badger")]), folder(&sandbox, "more", &[("b.txt", "marten")]));
     assert_refused(user.run(&["index", "docs", "--watch", "typo"]), &["does not exist"]);
+    assert_refused(user.run(&["index", "docs", "--watch", "-"]), &["standard input"]);
     let watcher = Watcher::start(&sandbox, &user, &[&more]);
     eventually(|| found(&user, "marten") == ["b.txt"]);
     fs::remove_file(sandbox.path("more/b.txt")).unwrap();
@@ -127,4 +131,27 @@ fn a_failing_source_is_reported_stops_no_other_and_recovers() {
     eventually(|| found(&user, "marten") == ["b.txt", "c.txt"]);
     folder(&sandbox, "more", &[("d.txt", "marten")]);
     eventually(|| found(&user, "marten") == ["c.txt", "d.txt"] && watcher.source("more")["phase"] == "livefill");
+}
+
+#[test]
+fn new_options_and_a_recovery_are_applied_source_by_source() {
+    let sandbox = sandbox();
+    let ((_nodes, invitation), heir, key) =
+        (sandbox.network(1).unwrap(), sandbox.user("heir"), sandbox.path("key").display().to_string());
+    let user = user_with(&sandbox, &[("a.txt", "badger"), ("b.txt", "badger"), ("c.txt", "badger")]);
+    user.json(&["index", "docs", &folder(&sandbox, "more", &[("d.txt", "marten")])]).unwrap();
+    user.publish(&invitation, "docs").unwrap();
+    fs::rename(sandbox.path("more"), sandbox.path("away")).unwrap();
+    let watcher = Watcher::start(&sandbox, &user, &["--exclude", "a.txt"]);
+    eventually(|| found(&user, "badger") == ["b.txt", "c.txt"] && watcher.source("more")["phase"] == "retrying");
+    watcher.stop();
+
+    fs::rename(sandbox.path("away"), sandbox.path("more")).unwrap();
+    fs::remove_file(sandbox.path("site/b.txt")).unwrap();
+    user.json(&["key", "export", &key]).unwrap();
+    for command in [["key", "import", &key].as_slice(), &["join", &invitation], &["recover", "docs"]] {
+        heir.json(command).unwrap();
+    }
+    let _watcher = Watcher::start(&sandbox, &heir, &[]);
+    eventually(|| found(&heir, "badger OR marten") == ["c.txt", "d.txt"]);
 }

@@ -5,11 +5,14 @@
 //! sheets are merged and laid out as the segment's pages.
 
 mod batch;
+mod dictionary;
 mod invert;
 mod layout;
 mod pipeline;
 mod sheets;
+mod sort;
 mod vocabulary;
+mod word_table;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,12 +21,12 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 use spinney_spider::Document;
 
-use self::batch::{AnalysedBatch, TokenBatch};
-use self::invert::StopWords;
+use self::batch::{AnalysedBatch, DocumentBatch, TokenBatch};
 use self::pipeline::Pipeline;
 use self::sheets::Spills;
-use self::vocabulary::Vocabulary;
+use self::vocabulary::{FormList, Vocabulary};
 use super::bm25::Weights;
+use super::terms::StopWord;
 use super::{CardSummary, DocId, Run};
 use crate::block::{BlockSink, SealingKey};
 use crate::error::{Error, Result};
@@ -31,10 +34,13 @@ use crate::log::{Offset, StretchBuilder};
 use crate::root::PublisherKeys;
 use crate::splitfile::{Listing, RunWriter};
 use crate::text::Analyser;
-use crate::tree::TreeBuilder;
+use crate::tree::{Page, TreeBuilder};
 
 /// A batch and its word numbers stay within a core's own cache.
 const BATCH_BYTES: usize = 256 << 10;
+
+/// A pass of the inversion gives about this many at once.
+const QUEUED_SHEETS: usize = 64;
 
 /// A document's text, and an allowance for the rest, which also bounds the documents in a batch.
 pub(crate) fn size_of_document(document: &Document) -> u32 {
@@ -55,7 +61,7 @@ pub(crate) struct BuildOptions {
 
 impl BuildOptions {
     pub fn new(analyser: Analyser, scratch: PathBuf) -> Self {
-        Self { analyser, scratch, memory_budget: 192 << 20, min_stop_count: 1024 }
+        Self { analyser, scratch, memory_budget: 160 << 20, min_stop_count: 1024 }
     }
 }
 
@@ -67,13 +73,13 @@ pub(crate) struct RunBuilder<S> {
     /// The first offset, and the one after the last.
     offsets: Option<(Offset, Offset)>,
     gaps: RoaringBitmap,
-    batch: Vec<(DocId, Document)>,
+    batch: DocumentBatch,
     batch_bytes: usize,
     analysing: Pipeline<Result<AnalysedBatch>>,
     /// One for each worker.
     vocabularies: Arc<[Mutex<Vocabulary>]>,
     held: Held,
-    stop_words: Option<StopWords>,
+    stop_words: Option<Vec<StopWord>>,
     spills: Spills,
     documents: u32,
     words: u64,
@@ -88,6 +94,10 @@ struct Held {
     documents: usize,
 }
 
+fn push_pages(tree: &mut TreeBuilder, pages: Vec<Page>, sink: &mut dyn BlockSink) -> Result<()> {
+    pages.into_iter().try_for_each(|page| tree.push(page, sink))
+}
+
 impl<S: BlockSink> RunBuilder<S> {
     pub fn new(keys: &PublisherKeys, options: BuildOptions, sink: S) -> Self {
         let index_key = keys.index_key().for_blocks();
@@ -97,10 +107,10 @@ impl<S: BlockSink> RunBuilder<S> {
             sink: RunWriter::new(sink),
             offsets: None,
             gaps: RoaringBitmap::new(),
-            batch: Vec::new(),
+            batch: DocumentBatch::default(),
             batch_bytes: 0,
             analysing: Pipeline::default(),
-            vocabularies: (0..rayon::current_num_threads())
+            vocabularies: (0..rayon::current_num_threads().min(dictionary::MAX_WORKERS))
                 .map(|_| Mutex::new(Vocabulary::new(options.analyser)))
                 .collect(),
             held: Held::default(),
@@ -125,15 +135,14 @@ impl<S: BlockSink> RunBuilder<S> {
         self.offsets = Some((first, offset.plus(1)));
         self.size += u64::from(size_of_document(&document));
         self.batch_bytes += size_of_document(&document) as usize;
-        self.batch.push((doc, document));
+        self.batch.push(doc, document);
         if self.batch_bytes >= BATCH_BYTES {
             self.submit_batch();
             while let Some(analysed) = self.analysing.next_if_due() {
                 self.absorb(analysed?)?;
             }
             if self.is_full() {
-                let sheets = self.invert()?;
-                self.spills.push(sheets)?;
+                self.spill()?;
             }
         }
         Ok(())
@@ -141,7 +150,8 @@ impl<S: BlockSink> RunBuilder<S> {
 
     fn submit_batch(&mut self) {
         let Some((first, _)) = self.offsets.filter(|_| !self.batch.is_empty()) else { return };
-        let (batch, vocabularies) = (std::mem::take(&mut self.batch), self.vocabularies.clone());
+        let next = DocumentBatch::after(&self.batch);
+        let (batch, vocabularies) = (std::mem::replace(&mut self.batch, next), self.vocabularies.clone());
         self.analysing.submit(std::mem::take(&mut self.batch_bytes), move || {
             let worker = rayon::current_thread_index().unwrap_or(0) % vocabularies.len();
             batch::analyse(first, batch, worker, &mut vocabularies[worker].lock())
@@ -150,7 +160,7 @@ impl<S: BlockSink> RunBuilder<S> {
 
     fn absorb(&mut self, AnalysedBatch { tokens, entries, vocabulary_growth }: AnalysedBatch) -> Result<()> {
         self.documents += tokens.documents.len() as u32;
-        self.words += tokens.words.len() as u64;
+        self.words += tokens.documents.iter().map(|sizes| u64::from(sizes.body + sizes.title)).sum::<u64>();
         self.held.bytes += tokens.bytes_to_invert() + vocabulary_growth;
         self.held.documents += tokens.documents.len();
         self.held.batches.push(tokens);
@@ -159,19 +169,24 @@ impl<S: BlockSink> RunBuilder<S> {
 
     fn is_full(&self) -> bool {
         // The batches still under way are inverted too, so half the room for documents is left to them.
-        self.held.bytes >= self.options.memory_budget || self.held.documents >= invert::MAX_DOCUMENTS / 2
+        self.held.bytes >= self.options.memory_budget || self.held.documents >= sort::MAX_DOCUMENTS / 2
     }
 
-    /// Waits for the workers, and inverts all that is held.
-    fn invert(&mut self) -> Result<Vec<Vec<u8>>> {
+    /// Waits for the workers, and takes all that is held with their forms.
+    fn take_held(&mut self) -> Result<(Vec<TokenBatch>, Vec<FormList>)> {
         while let Some(analysed) = self.analysing.next() {
             self.absorb(analysed?)?;
         }
         let fresh = || Vocabulary::new(self.options.analyser);
         let forms =
             self.vocabularies.iter().map(|vocabulary| std::mem::replace(&mut *vocabulary.lock(), fresh()).into_forms());
-        let batches = std::mem::take(&mut self.held).batches;
-        invert::invert(batches, &forms.collect::<Vec<_>>(), &mut self.stop_words, self.options.min_stop_count)
+        Ok((std::mem::take(&mut self.held).batches, forms.collect()))
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let ((batches, forms), spills) = (self.take_held()?, &mut self.spills);
+        spills.start_inversion();
+        invert::invert(batches, &forms, &mut self.stop_words, self.options.min_stop_count, |sheets| spills.push(sheets))
     }
 
     /// Writes the segment and the listing. Gives `None` if no document was added.
@@ -180,22 +195,39 @@ impl<S: BlockSink> RunBuilder<S> {
             return Ok(None);
         }
         self.submit_batch();
-        let last_sheets = self.invert()?;
-        let Self { index_key, mut sink, log, mut gaps, stop_words, spills, documents, words, size, .. } = self;
-        let stretch = log.finish(&mut sink)?;
-
+        let last = if self.spills.is_empty() { Some(self.take_held()?) } else { self.spill().map(|()| None)? };
+        let Self {
+            index_key, mut sink, log, mut gaps, mut stop_words, spills, documents, words, size, options, ..
+        } = self;
         let weights = Arc::new(Weights::new(words, documents.into()));
         let (mut tree, mut laying_out) = (TreeBuilder::new(&index_key, &index_key), Pipeline::default());
-        let mut write = |pages: Result<Vec<_>>| pages?.into_iter().try_for_each(|page| tree.push(page, &mut sink));
-        spills.merge(last_sheets, |sheet| {
-            let weights = weights.clone();
-            laying_out.submit(sheet.len(), move || layout::pages_of(&sheet, &weights));
-            std::iter::from_fn(|| laying_out.next_if_due()).try_for_each(&mut write)
+        // Sheets are made on another thread, so that the workers go on while this one seals.
+        let stretch = std::thread::scope(|scope| {
+            let ((sender, sheets), stop_words) = (std::sync::mpsc::sync_channel(QUEUED_SHEETS), &mut stop_words);
+            let making = scope.spawn(move || {
+                let mut emit = |sheet| sender.send(sheet).map_err(|_| Error::Malformed("the build has failed"));
+                match last {
+                    Some((batches, forms)) => {
+                        invert::invert(batches, &forms, stop_words, options.min_stop_count, |sheets| {
+                            sheets.into_iter().try_for_each(&mut emit)
+                        })
+                    }
+                    None => spills.merge(emit),
+                }
+            });
+            let stretch = log.finish(&mut sink)?;
+            for sheet in sheets {
+                let weights = weights.clone();
+                laying_out.submit(sheet.len(), move || layout::pages_of(&sheet, &weights));
+                std::iter::from_fn(|| laying_out.next_if_due())
+                    .try_for_each(|pages| push_pages(&mut tree, pages?, &mut sink))?;
+            }
+            making.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| stretch)
         })?;
-        laying_out.try_for_each(write)?;
+        laying_out.try_for_each(|pages| push_pages(&mut tree, pages?, &mut sink))?;
 
         let (segment, ()) = tree.finish(&mut sink)?;
-        let stop_words = stop_words.map(StopWords::into_list).unwrap_or_default();
+        let stop_words = stop_words.unwrap_or_default();
         gaps.optimize();
         let (listing, sink) = sink.finish()?;
         Ok(Some((

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, sync_channel};
 
 /// Enough queued jobs that one slow job does not idle the other workers.
-const JOBS_PER_THREAD: usize = 8;
+const JOBS_PER_THREAD: usize = 4;
 const MAX_JOBS: usize = 48;
 /// Large documents wait for each other, so that memory stays bounded.
 const MAX_BYTES: usize = 32 << 20;

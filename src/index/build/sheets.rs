@@ -61,6 +61,15 @@ impl Spills {
         Self { folder, file: None, length: 0, inversions: Vec::new() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.inversions.is_empty()
+    }
+
+    pub fn start_inversion(&mut self) {
+        self.inversions.push(Vec::new());
+    }
+
+    /// Adds to the last inversion.
     pub fn push(&mut self, sheets: Vec<Vec<u8>>) -> Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
@@ -72,16 +81,12 @@ impl Spills {
             places.push(self.length..self.length + sheet.len() as u64);
             self.length += sheet.len() as u64;
         }
-        self.inversions.push(places);
+        self.inversions.last_mut().into_iter().for_each(|last| last.append(&mut places));
         Ok(())
     }
 
     /// Gives `emit` sheets in which all the entries of a term stand together, in document order.
-    pub fn merge(mut self, last: Vec<Vec<u8>>, mut emit: impl FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
-        if self.inversions.is_empty() {
-            return last.into_iter().try_for_each(emit);
-        }
-        self.push(last)?;
+    pub fn merge(self, mut emit: impl FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
         let mut cursors: Vec<_> =
             self.inversions.iter().map(|places| Cursor { places, sheet: Vec::new(), entry: 0..0 }).collect();
         let mut next_terms = BinaryHeap::new();

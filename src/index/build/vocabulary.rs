@@ -4,20 +4,18 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
+use super::word_table::{INLINE_BYTES, Key, WordTable};
 use crate::text::{Analyser, case_parts, fold};
 
-/// Raw words of up to this many bytes are their own hash keys.
-const INLINE_BYTES: usize = 16;
 /// Marks a number as a place in [`Vocabulary::names`].
 const HAS_PARTS: u32 = 1 << 31;
 /// What a word costs in its table here, and again when all the words are sorted.
-const ENTRY_BYTES: usize = 96;
+const ENTRY_BYTES: usize = 80;
 
 /// A folded word's place in its worker's [`FormList`].
 pub(super) type FormId = u32;
 
 /// Folded words, each with its term.
-#[derive(Default)]
 pub(super) struct FormList {
     bytes: Vec<u8>,
     /// Where each form starts, and the lengths of the form and of the term that follows it.
@@ -25,6 +23,15 @@ pub(super) struct FormList {
 }
 
 impl FormList {
+    /// The id 0 is the gap's, and has no form.
+    fn new() -> Self {
+        Self { bytes: Vec::new(), spans: vec![(0, 0, 0)] }
+    }
+
+    pub fn ids(&self) -> Range<FormId> {
+        1..self.spans.len() as FormId
+    }
+
     pub fn len(&self) -> usize {
         self.spans.len()
     }
@@ -49,32 +56,22 @@ impl FormList {
 
 pub(super) struct Vocabulary {
     analyser: Analyser,
-    short: HashMap<(u64, u64), u32>,
+    pub short: WordTable,
     long: HashMap<Box<[u8]>, u32>,
     forms: FormList,
     /// Each `camelCase` word's own form, and then those of its parts.
     names: Vec<Box<[FormId]>>,
 }
 
-/// A word's bytes, padded with zeros, which no word holds.
-#[inline]
-fn inline_key(text: &[u8], span: Range<usize>) -> (u64, u64) {
-    let key = match text[span.start..].first_chunk() {
-        Some(&bytes) => u128::from_le_bytes(bytes) & (u128::MAX >> (8 * (INLINE_BYTES - span.len()))),
-        None => text[span].iter().rev().fold(0, |key, &byte| key << 8 | u128::from(byte)),
-    };
-    (key as u64, (key >> 64) as u64)
-}
-
 impl Vocabulary {
     pub fn new(analyser: Analyser) -> Self {
-        Self { analyser, short: HashMap::new(), long: HashMap::new(), forms: FormList::default(), names: Vec::new() }
+        Self { analyser, short: WordTable::default(), long: HashMap::new(), forms: FormList::new(), names: Vec::new() }
     }
 
     /// The form of the word at `span`, and those of its parts.
-    #[inline]
-    pub fn word(&mut self, text: &str, span: Range<usize>) -> (FormId, &[FormId]) {
-        let number = self.known(text.as_bytes(), span.clone()).unwrap_or_else(|| self.learn(&text[span]));
+    #[inline(always)]
+    pub fn word(&mut self, key: Key, text: &str, span: Range<usize>) -> (FormId, &[FormId]) {
+        let number = self.short.get(key).unwrap_or_else(|| self.long_or_new(&text[span]));
         if number & HAS_PARTS == 0 {
             return (number, &[]);
         }
@@ -84,19 +81,26 @@ impl Vocabulary {
 
     /// The form of a tag's or a site's term.
     pub fn label(&mut self, term: &[u8]) -> FormId {
-        self.known(term, 0..term.len()).unwrap_or_else(|| {
+        self.known(term).unwrap_or_else(|| {
             let id = self.forms.push(term, term);
             self.remember(term, id)
         })
     }
 
-    #[inline]
-    fn known(&self, text: &[u8], span: Range<usize>) -> Option<u32> {
-        if span.len() <= INLINE_BYTES { self.short.get(&inline_key(text, span)) } else { self.long.get(&text[span]) }
-            .copied()
+    fn known(&self, word: &[u8]) -> Option<u32> {
+        if word.len() <= INLINE_BYTES {
+            self.short.get(self.short.key(word, 0..word.len()))
+        } else {
+            self.long.get(word).copied()
+        }
     }
 
     #[inline(never)]
+    fn long_or_new(&mut self, raw: &str) -> u32 {
+        let known = if raw.len() > INLINE_BYTES { self.known(raw.as_bytes()) } else { None };
+        known.unwrap_or_else(|| self.learn(raw))
+    }
+
     fn learn(&mut self, raw: &str) -> u32 {
         let folded = fold(raw);
         if folded == raw {
@@ -117,7 +121,7 @@ impl Vocabulary {
     fn form_of(&mut self, folded: &str) -> FormId {
         // Only ASCII is sure to fold to itself, which its entry as a raw word would claim.
         let is_own_key = folded.is_ascii() && !folded.is_empty();
-        let known = is_own_key.then(|| self.known(folded.as_bytes(), 0..folded.len())).flatten();
+        let known = is_own_key.then(|| self.known(folded.as_bytes())).flatten();
         known.unwrap_or_else(|| {
             let id = self.forms.push(folded.as_bytes(), self.analyser.stem(folded).as_bytes());
             if is_own_key { self.remember(folded.as_bytes(), id) } else { id }
@@ -126,9 +130,9 @@ impl Vocabulary {
 
     fn remember(&mut self, raw: &[u8], number: u32) -> u32 {
         match raw.len() <= INLINE_BYTES {
-            true => self.short.insert(inline_key(raw, 0..raw.len()), number),
-            false => self.long.insert(raw.into(), number),
-        };
+            true => self.short.insert(raw, number),
+            false => _ = self.long.insert(raw.into(), number),
+        }
         number
     }
 

@@ -32,8 +32,8 @@ const MAX_BACKOFF: Duration = Duration::from_secs(300);
 /// A source with its cursor, as the scheduler sees it.
 #[async_trait]
 pub(super) trait Feed: Send {
-    /// Reads the next step and hands it on. `None` says that there will never be more.
-    async fn step(&mut self, row: &Row) -> Result<Option<Lag>, Error>;
+    /// Reads the next step and hands it on.
+    async fn step(&mut self, row: &Row) -> Result<Lag, Error>;
 
     /// How long its unconfirmed documents may stay while it fails, if it has any.
     fn tip_lifetime(&self) -> Option<Duration>;
@@ -63,7 +63,7 @@ struct Scheduled {
 
 struct Stepped {
     scheduled: Scheduled,
-    outcome: Result<Option<Lag>, Error>,
+    outcome: Result<Lag, Error>,
     started: Instant,
     /// Its turn on the livefill worker, if it had one.
     turn: Option<u64>,
@@ -93,10 +93,9 @@ impl Stepped {
     fn reschedule(self, rng: &mut StdRng) -> Result<Scheduled, Option<Error>> {
         let (Self { scheduled: mut next, outcome, started, .. }, now) = (self, Instant::now());
         let (phase, lag) = match &outcome {
-            Ok(Some(lag)) => (if lag.is_far { Phase::Backfill } else { Phase::Livefill }, Some(*lag)),
+            Ok(lag) => (if lag.is_far { Phase::Backfill } else { Phase::Livefill }, Some(*lag)),
             Err(Error::Source(error)) if error.is_permanent() => (Phase::Stopped, None),
             Err(_) => (Phase::Retrying, None),
-            Ok(None) => (Phase::Stopped, Some(Lag::default())),
         };
         next.row.update(|row| {
             (row.phase, row.last_error) =

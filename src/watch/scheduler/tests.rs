@@ -11,7 +11,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
 const QUICK: Duration = Duration::from_millis(10);
 
-type Outcome = Result<Option<Lag>, Error>;
+type Outcome = Result<Lag, Error>;
 
 /// What a source has done, in times since the start.
 #[derive(Default)]
@@ -52,7 +52,7 @@ fn lane(interval: Duration, script: fn(usize) -> (Duration, Outcome)) -> (Lane, 
 }
 
 fn behind(amount: usize) -> Outcome {
-    Ok(Some(Lag { amount: amount as u64, unit: "blocks", is_far: amount > 2 }))
+    Ok(Lag { amount: amount as u64, unit: "blocks", is_far: amount > 2 })
 }
 
 fn passing_error() -> Outcome {
