@@ -1,8 +1,9 @@
 //! A benchmark's input: documents as JSON Lines, and queries by class.
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -13,6 +14,7 @@ use spinney_simulations::{Sandbox, User};
 
 /// What every benchmark calls its index.
 pub const INDEX: &str = "corpus";
+const LARGE_BYTES: u64 = 100_000_000;
 
 #[derive(Clone, Deserialize)]
 pub struct Query {
@@ -20,8 +22,10 @@ pub struct Query {
     pub q: String,
 }
 
+#[derive(Clone)]
 pub struct Corpus {
     pub documents: PathBuf,
+    pub bytes: u64,
 }
 
 pub fn rows<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
@@ -29,11 +33,29 @@ pub fn rows<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     Ok(serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter().collect::<Result<_, _>>()?)
 }
 
+impl FromStr for Corpus {
+    type Err = std::io::Error;
+
+    fn from_str(path: &str) -> Result<Self, Self::Err> {
+        Ok(Self { documents: Path::new(path).canonicalize()?, bytes: Path::new(path).metadata()?.len() })
+    }
+}
+
 impl Corpus {
-    pub fn new(documents: &Path) -> Result<Self> {
-        Ok(Self {
-            documents: documents.canonicalize().with_context(|| format!("cannot find {}", documents.display()))?,
-        })
+    pub fn is_large(&self) -> bool {
+        self.bytes > LARGE_BYTES
+    }
+
+    /// Deals the documents out to smaller corpora, like cards.
+    pub fn deal(&self, sandbox: &Sandbox, hands: usize) -> Result<Vec<Self>> {
+        let paths: Vec<_> = (0..hands).map(|hand| sandbox.path(&format!("part-{hand}.jsonl"))).collect();
+        let mut files = paths.iter().map(|path| Ok(BufWriter::new(File::create(path)?))).collect::<Result<Vec<_>>>()?;
+        for (place, line) in BufReader::new(File::open(&self.documents)?).lines().enumerate() {
+            writeln!(files[place % hands], "{}", line?)?;
+        }
+        // Otherwise the system writes them back during whatever is timed next.
+        files.into_iter().try_for_each(|file| file.into_inner()?.sync_all())?;
+        paths.iter().map(|path| Ok(path.to_string_lossy().parse()?)).collect()
     }
 
     pub fn name(&self) -> String {

@@ -54,7 +54,7 @@ fn score(
 }
 
 pub fn run(sandbox: &Sandbox, collection: &Path) -> Result<()> {
-    let corpus = Corpus::new(&collection.join("docs.jsonl"))?;
+    let corpus: Corpus = collection.join("docs.jsonl").to_string_lossy().parse().context("cannot open docs.jsonl")?;
     let (topics, judgements) =
         (corpus::rows(&collection.join("queries.jsonl"))?, read_judgements(&collection.join("qrels.tsv"))?);
     let index = corpus::open(&corpus.index(sandbox)?)?;

@@ -10,10 +10,12 @@ use spinney_simulations::{Run, Samples, Sandbox, User};
 
 use crate::corpus::{self, Corpus, INDEX, Query};
 use crate::delay::DelayProxy;
-use crate::table::{header, row};
+use crate::table::{header, plot_percentiles, row};
 
 const NODES: usize = 8;
 const RTT: Duration = Duration::from_millis(100);
+/// One query in this many is also timed behind the delay.
+const DELAYED_STRIDE: usize = 4;
 
 pub struct Costs(Vec<Value>);
 
@@ -63,29 +65,32 @@ fn operator_queries(queries: &[Query]) -> Vec<(&'static str, Vec<Query>)> {
     ]
 }
 
-fn pagefind(corpus: &Corpus, folder: &Path) -> Result<()> {
+/// Prints its rows, and gives its costs when warm.
+fn pagefind(corpus: &Corpus, folder: &Path) -> Result<Costs> {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/pagefind.mjs");
     let run = Run::of(Command::new("node").arg(script).arg(&corpus.documents).arg(corpus.queries_path()).arg(folder))?;
     ensure!(run.code == 0, "Pagefind failed: {}", run.stderr);
     let lines: Vec<Value> = run.stdout.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-    // Its titles come with its excerpts.
-    ["warm", "cold"].iter().for_each(|state| {
-        Costs(lines.iter().map(|line| line[state].clone()).collect()).print(&format!("Pagefind, {state}"), "rounds")
+    let [warm, _] = ["warm", "cold"].map(|state| {
+        let costs = Costs(lines.iter().map(|line| line[state].clone()).collect());
+        // Its titles come with its excerpts.
+        costs.print(&format!("Pagefind, {state}"), "rounds");
+        costs
     });
-    Ok(())
+    Ok(warm)
 }
 
 pub fn subscribe(reader: &User, link: &str) -> Result<f64> {
     reader.json(&["subscribe", link])?["prefetched_bytes"].as_f64().context("subscribe gave no size")
 }
 
-pub fn run(sandbox: &Sandbox, corpus: &Corpus, pagefind_folder: Option<&Path>) -> Result<()> {
+pub fn run(sandbox: &Sandbox, corpus: &Corpus, pagefind_folder: Option<&Path>, docs: Option<&Path>) -> Result<()> {
     let (publisher, queries, reader) = (corpus.index(sandbox)?, corpus.queries()?, sandbox.user("reader"));
     let (nodes, invitation) = sandbox.network(NODES)?;
     let prefetched = subscribe(&reader, &publisher.publish(&invitation, INDEX)?)?;
     header(&[&corpus.name(), "Rounds to titles", "Rounds to snippets", "KiB"]);
-    Costs::of(&reader, &publisher, &[], &queries)?
-        .print(&format!("Subscribed, {:.0} KiB prefetched", prefetched / 1024.0), "rounds_to_titles");
+    let subscribed = Costs::of(&reader, &publisher, &[], &queries)?;
+    subscribed.print(&format!("Subscribed, {:.0} KiB prefetched", prefetched / 1024.0), "rounds_to_titles");
     for (class, queries) in operator_queries(&queries) {
         Costs::of(&reader, &publisher, &[], &queries)?.print(&format!("Subscribed, {class}"), "rounds_to_titles");
     }
@@ -108,14 +113,18 @@ pub fn run(sandbox: &Sandbox, corpus: &Corpus, pagefind_folder: Option<&Path>) -
     let link = publisher.publish(&lone.invitation()?, INDEX)?;
     Costs::of(&sandbox.user("stranger"), &publisher, &["--index", &link], &queries)?
         .print("Bare link, one node", "rounds_to_titles");
-    pagefind_folder.map_or(Ok(()), |folder| pagefind(corpus, folder))?;
+    let peer = pagefind_folder.map(|folder| pagefind(corpus, folder)).transpose()?;
     drop(node);
 
-    latency(sandbox, &lone, link.parse()?, &publisher, &queries)?;
+    let sample: Vec<_> = queries.into_iter().step_by(DELAYED_STRIDE).collect();
+    latency(sandbox, &lone, link.parse()?, &publisher, &sample)?;
     let shape = futures::executor::block_on(corpus::open(&publisher)?[0].snapshot.shape())?;
-    let fan_outs = shape.iter().flatten().last().map(|level| level.fan_outs.clone()).unwrap_or_default();
-    println!("\nFan-out of the segment's lowest nodes, of which all but the last are full: {fan_outs:?}");
-    Ok(())
+    let fan_out = shape.iter().flatten().flat_map(|level| &level.fan_outs).max();
+    println!("The fullest node of its tree has {} children.", fan_out.context("the tree has no nodes")?);
+    let Some(peer) = peer else { return Ok(()) };
+    let lines = [("spinney, subscribed", subscribed), ("Pagefind, warm", peer)]
+        .map(|(label, costs)| (label.to_owned(), costs.field("bytes", 1024.0)));
+    plot_percentiles(docs, &format!("wire-{}", corpus.name()), "KiB a search", &lines)
 }
 
 /// Times searches by a reader with a running node, of a storing node behind a delay.
@@ -134,10 +143,7 @@ fn latency(
     let _own_node = reader.node(&["--donate", "0"])?;
     subscribe(&reader, &link.to_string())?;
     let costs = Costs::of(&reader, publisher, &[], queries)?;
-    header(&["", "Round-trip times to titles", "To snippets"]);
-    row(
-        &format!("Node running, {RTT:?} away"),
-        &["ms_to_titles", "ms"].map(|field| costs.field(field, RTT.as_millis() as f64).spread(2)),
-    );
+    let [titles, snippets] = ["ms_to_titles", "ms"].map(|field| costs.field(field, RTT.as_millis() as f64).spread(2));
+    println!("\nAt {RTT:?} away, titles take {titles} round-trip times, and snippets {snippets}.");
     Ok(())
 }

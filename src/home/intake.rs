@@ -238,7 +238,8 @@ impl<'a> Intake<'a> {
         let mut returned = scan.returned[Keep::ForNow as usize];
         if coverage == Coverage::Restarted {
             returned += scan.returned[Keep::No as usize];
-            restart = Some(Restart::new(self.keep_for_now(&scan, restart.is_some()) + returned));
+            let was_rewriting = restart.is_some_and(|earlier| earlier.has_old_urls());
+            restart = Some(Restart::new(self.keep_for_now(&scan, was_rewriting) + returned));
         }
         let restart = restart.map(|restart| restart.with(scan.mentioned, returned));
         if restart.is_some_and(|restart| restart.is_rewrite()) {
@@ -264,13 +265,13 @@ impl<'a> Intake<'a> {
     }
 
     /// Keeps what a file had before it started again, and gives how many that is. What it had before its last start is
-    /// kept for good, unless that is still undecided.
-    fn keep_for_now(&mut self, scan: &Scan, is_undecided: bool) -> u64 {
+    /// kept for good, unless that start looked like a rewrite, which this one has cut short.
+    fn keep_for_now(&mut self, scan: &Scan, was_rewriting: bool) -> u64 {
         let mut count = 0;
         for (url, entry) in self.entries_where(|entry| {
             entry.source == scan.source.id && entry.scan != scan.number && entry.keep != Keep::Yes
         }) {
-            let keep = if entry.keep == Keep::No || is_undecided { Keep::ForNow } else { Keep::Yes };
+            let keep = if entry.keep == Keep::No || was_rewriting { Keep::ForNow } else { Keep::Yes };
             count += u64::from(keep == Keep::ForNow);
             self.draft.ledger.register.put(url, Entry { keep, ..entry });
         }

@@ -33,6 +33,10 @@ impl Restart {
         Self { mentioned: self.mentioned + mentioned, returned: self.returned + returned, ..self }
     }
 
+    pub fn has_old_urls(&self) -> bool {
+        self.returned > 0
+    }
+
     /// A log that has been rotated has next to none of its old URLs.
     pub fn is_rewrite(&self) -> bool {
         2 * self.returned >= self.had || (self.returned > 1 && 2 * self.returned >= self.mentioned)

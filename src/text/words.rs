@@ -242,7 +242,9 @@ impl Words<'_> {
         // These are all the bytes of a gap that is short enough.
         let gap = [from, from.midpoint(span.start), span.start.saturating_sub(1)].map(|place| bytes[place]);
         let is_short = self.previous.is_some() & (span.start - from <= MAX_JOINER_BYTES);
-        let joined = is_short & is_ascii_joiner(gap[0]) & is_ascii_joiner(gap[1]) & is_ascii_joiner(gap[2]);
+        let are_joiners = is_ascii_joiner(gap[0]) & is_ascii_joiner(gap[1]) & is_ascii_joiner(gap[2]);
+        // There is no gap in `C++11`.
+        let joined = is_short & (are_joiners | (span.start == from));
         (self.position, self.previous) = (span.end, Some(WordKind::Spaced));
         Some(Word { span, kind: WordKind::Spaced, joined, fragment: (after == b'_') | (joined & (gap[2] == b'_')) })
     }

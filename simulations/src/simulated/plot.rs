@@ -16,8 +16,10 @@ const COLOURS: [RGBColor; 6] = [
 /// Named lines over two axes that start at zero.
 #[derive(Debug, PartialEq)]
 pub struct Plot {
-    pub(super) axes: [&'static str; 2],
-    pub(super) lines: Vec<(String, Vec<(f64, f64)>)>,
+    /// What the horizontal and the vertical axis show.
+    pub axes: [&'static str; 2],
+    /// Each line's name and points.
+    pub lines: Vec<(String, Vec<(f64, f64)>)>,
 }
 
 impl Plot {
@@ -28,6 +30,7 @@ impl Plot {
             .iter()
             .flat_map(|(_, points)| points)
             .fold((0f64, 0f64), |(x, y), point| (x.max(point.0), y.max(point.1)));
+        let rises = self.lines.iter().all(|(_, points)| points.first().is_none_or(|first| first.1 < height / 2.0));
         let mut svg = String::new();
         {
             let area = SVGBackend::with_string(&mut svg, (720, 360)).into_drawing_area();
@@ -56,7 +59,7 @@ impl Plot {
             }
             chart
                 .configure_series_labels()
-                .position(SeriesLabelPosition::LowerLeft)
+                .position(if rises { SeriesLabelPosition::UpperLeft } else { SeriesLabelPosition::LowerLeft })
                 .background_style(WHITE.mix(0.9))
                 .label_font(("sans-serif", 15))
                 .draw()?;

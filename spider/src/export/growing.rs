@@ -66,6 +66,9 @@ impl GrowingFile {
         };
         let mut successor_bytes = 0;
         if let Some(file) = current {
+            if !self.is_followed && position.whole == Some(Stamp::of(&file.metadata)) {
+                return Ok(Some(Scanned::at_head(cursor.clone(), Coverage::Additions)));
+            }
             if let Some(prefix) = self.prefix_in(&file, position).map_err(failed)? {
                 let unread = self.unread(file, prefix).map_err(failed)?;
                 return self.step(job, unread, Coverage::Additions, 0).map(Some);
@@ -158,10 +161,11 @@ impl GrowingFile {
         }
         self.prefixes = vec![before, after];
         self.exhausted = (self.is_followed && position.offset == end).then_some((position, file.stamp));
+        let whole = (!self.is_followed && position.offset == file.len()).then_some(file.stamp);
         self.held = self.is_followed.then_some(file.file);
         let cursor = match is_inconclusive || position.offset == 0 {
             true => Cursor::default(),
-            false => Cursor::encode(CursorKind::Lines, &position),
+            false => Cursor::encode(CursorKind::Lines, &Position { whole, ..position }),
         };
         let amount = end - position.offset + successor_bytes;
         let lag = if amount == 0 { Lag::default() } else { Lag { amount, unit: "bytes", is_far: amount > STEP_BYTES } };

@@ -26,8 +26,10 @@ pub(super) struct Position {
     /// Of all bytes before the offset.
     pub hash: u64,
     /// A hash of the last of them, which rules out most other files at little cost.
-    seam: u64,
+    pub seam: u64,
     pub inode: Option<u64>,
+    /// The file's stamp, if a single scan read it to its end. While that holds, the next need not hash it.
+    pub whole: Option<Stamp>,
 }
 
 /// An open file, as it was when it was opened.
@@ -83,6 +85,7 @@ impl Prefix {
                 hash: hasher.digest(),
                 seam: hasher.digest(),
                 inode: inode(&file.metadata),
+                whole: None,
             },
             hasher,
             seen: (file.len(), Stamp::of(&file.metadata)),
