@@ -1,15 +1,20 @@
-//! Ways in for the benchmarks, behind the feature `internals`. None of it is part of the public API.
+//! Ways in for simulations, benchmarks and fuzzing, behind the feature `internals`. None of it is public API.
 
 use crate::block::BlockId;
 use crate::error::Result;
 use crate::home::{Home, Name};
+pub use crate::hostile::{PARSERS, Parser};
 use crate::index::RunStore;
 use crate::net::NodeId;
+pub use crate::net::{Handler, NoAnswer, Participant, Reply, Setup, Transport, dialer};
 use crate::providers::{Changes, Table};
 use crate::root::{Access, Lineage, Link, Root, Seed};
+pub use crate::search::{NamedIndex, rank, search};
 use crate::splitfile::{Group, RunId, RunWriter};
+pub use crate::store::{BlockPool, Store};
 
-/// Gives a home a mirror whose runs list random ids, and have no blocks but their listings'. Gives each run, and one id of each of its groups.
+/// Gives a home a mirror whose runs list random ids, and have no blocks but their listings'. Gives each run, and one
+/// id of each of its groups.
 pub fn hollow_mirror(home: &Home, name: &Name, runs: usize, groups_each: usize) -> Result<Vec<(RunId, Vec<BlockId>)>> {
     let (mirror, keys, mut manifest, mut made) =
         (home.subscription(name), Seed::random().keys_for(""), Vec::new(), Vec::new());

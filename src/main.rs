@@ -9,6 +9,6 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    spinney_spider::run_helper_if_asked();
+    spinney::publishing::run_helper_if_asked();
     cli::run()
 }

@@ -1,23 +1,23 @@
-//! What the unit tests share.
-
-use std::sync::Arc;
+//! What the unit tests and the fuzzers share.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
 
 use parking_lot::Mutex;
-use proptest::test_runner::{Config, RngSeed};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use spinney_spider::Document;
 
-use crate::block::{BLOCK_BYTES, Block, MemoryBlocks};
-use crate::index::{Blob, BuildOptions, Catalog, RunBuilder, RunStore, Snapshot, Timestamp};
+use crate::block::{BLOCK_BYTES, Block, BlockId, MemoryBlocks};
+use crate::index::{Blob, BuildOptions, Catalog, RunBuilder, RunStore, Timestamp};
 use crate::log::Offset;
 use crate::root::{PublisherKeys, Root, Seed};
-use crate::splitfile::Listing;
+use crate::splitfile::{Group, Listing, RunWriter};
 use crate::text::Analyser;
 
 /// Property tests try the same cases on every run.
-pub fn seeded(cases: u32) -> Config {
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
     Config {
         cases,
         rng_seed: RngSeed::Fixed(7467),
@@ -25,6 +25,13 @@ pub fn seeded(cases: u32) -> Config {
         max_shrink_iters: 200,
         ..Config::default()
     }
+}
+
+#[cfg(test)]
+#[track_caller]
+pub fn assert_refused<T>(outcome: crate::Result<T>, says: &str) {
+    let error = outcome.err().map(|error| error.to_string());
+    assert!(error.as_ref().is_some_and(|error| error.contains(says)), "{error:?}");
 }
 
 pub fn random_bytes(seed: u64, count: usize) -> Vec<u8> {
@@ -35,6 +42,13 @@ pub fn random_bytes(seed: u64, count: usize) -> Vec<u8> {
 
 pub fn random_block(seed: u64) -> Block {
     Block::new(random_bytes(seed, BLOCK_BYTES).into()).unwrap()
+}
+
+/// One group, whose ids are made up.
+pub fn sample_listing() -> Listing {
+    let mut run = RunWriter::new(MemoryBlocks::default());
+    run.list(Group::try_from((0..18).map(|byte| BlockId([byte; 32])).collect::<Vec<_>>()).unwrap()).unwrap();
+    run.finish().unwrap().0
 }
 
 pub fn keys() -> PublisherKeys {
@@ -87,8 +101,10 @@ impl RunStore for Mutex<MemoryBlocks> {
     }
 }
 
-pub fn open((root, blocks): (Root, MemoryBlocks)) -> Snapshot {
-    futures::executor::block_on(Snapshot::open(root, &keys().access(), Arc::new(blocks))).unwrap()
+#[cfg(test)]
+pub fn open((root, blocks): (Root, MemoryBlocks)) -> crate::index::Snapshot {
+    let (access, source) = (keys().access(), std::sync::Arc::new(blocks));
+    futures::executor::block_on(crate::index::Snapshot::open(root, &access, source)).unwrap()
 }
 
 pub fn document(url: &str, title: &str, body: &str) -> Document {

@@ -27,8 +27,14 @@ TRANSFER = "ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 # Transfer(caller, recipient, base + n).
 CODE = f"0x6000355b8060403501600052602035337f{TRANSFER}60206000a3600190038060035700"
 INPUTS = [("from", "address", True), ("to", "address", True), ("value", "uint256", False)]
-ABI = [{"type": "event", "name": "Transfer", "anonymous": False,
-        "inputs": [{"name": name, "type": kind, "indexed": indexed} for name, kind, indexed in INPUTS]}]
+ABI = [
+    {
+        "type": "event",
+        "name": "Transfer",
+        "anonymous": False,
+        "inputs": [{"name": name, "type": kind, "indexed": indexed} for name, kind, indexed in INPUTS],
+    }
+]
 CONFIRMATIONS = 5
 TOKEN = "secret0token"
 KILLS = 25
@@ -76,7 +82,9 @@ class Chain:
 
     def call(self, method: str, *params: object) -> Any:
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
-        with OPENER.open(urllib.request.Request(self.url, body, {"Content-Type": "application/json"}), timeout=120) as it:
+        with OPENER.open(
+            urllib.request.Request(self.url, body, {"Content-Type": "application/json"}), timeout=120
+        ) as it:
             return json.load(it)["result"]
 
     def mine(self, blocks: int, transactions: int, logs: int) -> None:
@@ -90,14 +98,26 @@ class Chain:
             self.call("evm_mine")
 
     def urls(self) -> list[str]:
-        logs, chain = self.call("eth_getLogs", {"address": CONTRACT, "fromBlock": "0x0"}), int(self.call("eth_chainId"), 16)
-        return [f"evm://{chain}/{int(it['blockNumber'], 16)}/{it['transactionHash']}/{int(it['logIndex'], 16)}" for it in logs]
+        logs, chain = (
+            self.call("eth_getLogs", {"address": CONTRACT, "fromBlock": "0x0"}),
+            int(self.call("eth_chainId"), 16),
+        )
+        return [
+            f"evm://{chain}/{int(it['blockNumber'], 16)}/{it['transactionHash']}/{int(it['logIndex'], 16)}"
+            for it in logs
+        ]
 
     def write_config(self, folder: Path) -> str:
         (folder / "token.json").write_text(json.dumps(ABI))
         contract = {"address": CONTRACT, "start_block": 0, "abi": "token.json"}
-        chain = {"chain_id": int(self.call("eth_chainId"), 16), "rpc_url": self.url, "confirmations": CONFIRMATIONS,
-                 "get_logs_range": 50, "livefill_threshold": 10, "contracts": [contract]}
+        chain = {
+            "chain_id": int(self.call("eth_chainId"), 16),
+            "rpc_url": self.url,
+            "confirmations": CONFIRMATIONS,
+            "get_logs_range": 50,
+            "livefill_threshold": 10,
+            "contracts": [contract],
+        }
         (folder / "chains.yaml").write_text(json.dumps({"chains": [chain]}, indent=2))
         return f"evm:{folder / 'chains.yaml'}"
 
@@ -115,7 +135,9 @@ class User:
         return start(stack, [*self.command, *arguments], self.output)
 
     def events(self) -> list[Json]:
-        return [json.loads(line) for line in self.output.read_text().splitlines() if line[:1] == "{" and line[-1] == "}"]
+        return [
+            json.loads(line) for line in self.output.read_text().splitlines() if line[:1] == "{" and line[-1] == "}"
+        ]
 
     def marks(self, value: int) -> list[bool]:
         """For each hit of the log with this value, whether it is unconfirmed."""
@@ -135,7 +157,10 @@ def main(stack: ExitStack, work: Path) -> None:
     chain.mine(2000, 5, 10)
     total, started = len(chain.urls()), time.monotonic()
     watcher = publisher.start(stack, "index", "logs", source, "--watch")
-    check("the backfill ends", eventually(lambda: any(it.get("documents") == total and "edition" in it for it in publisher.events())))
+    check(
+        "the backfill ends",
+        eventually(lambda: any(it.get("documents") == total and "edition" in it for it in publisher.events())),
+    )
     rate = total / (time.monotonic() - started)
     check(f"it took {total} logs of 10,000 transactions at {rate:.0f} a second, with indexing", rate >= 2000)
 
@@ -149,7 +174,10 @@ def main(stack: ExitStack, work: Path) -> None:
     publisher.lines("join", node.lines("invite")[-1]["invitation"])
     reader.lines("subscribe", publisher.lines("publish", "logs")[-1]["link"])
     chain.mine(1, 1, 1)
-    check("a subscriber finds a new log by its address, unconfirmed", eventually(lambda: reader.marks(chain.value) == [True]))
+    check(
+        "a subscriber finds a new log by its address, unconfirmed",
+        eventually(lambda: reader.marks(chain.value) == [True]),
+    )
     check("the log does not have it yet", chain.urls()[-1] not in reader.logged())
     chain.mine(CONFIRMATIONS, 0, 0)
     check("then it is confirmed, and is there once", eventually(lambda: reader.marks(chain.value) == [False]))
@@ -157,7 +185,9 @@ def main(stack: ExitStack, work: Path) -> None:
     chain.mine(2, 1, 1)
     eventually(lambda: reader.marks(chain.value) == [True])
     chain.call("anvil_reorg", 2, [])
-    check("a reorganisation makes a hit disappear for the subscriber", eventually(lambda: reader.marks(chain.value) == []))
+    check(
+        "a reorganisation makes a hit disappear for the subscriber", eventually(lambda: reader.marks(chain.value) == [])
+    )
 
     for _ in range(KILLS):
         chain.mine(rng.choice([1, 2, 40]), 2, 20)
@@ -168,9 +198,14 @@ def main(stack: ExitStack, work: Path) -> None:
             chain.call("anvil_reorg", 1, [])
         watcher = publisher.start(stack, "index", "logs", "--watch")
     urls = chain.urls()
-    check(f"after {KILLS} kills the subscriber has as many logs as the node", eventually(lambda: reader.marks(0) == [] and reader.documents() == len(urls)))
+    check(
+        f"after {KILLS} kills the subscriber has as many logs as the node",
+        eventually(lambda: reader.marks(0) == [] and reader.documents() == len(urls)),
+    )
     chain.mine(CONFIRMATIONS, 0, 0)
-    check(f"and once they are confirmed, exactly those {len(urls)}, in order", eventually(lambda: reader.logged() == urls))
+    check(
+        f"and once they are confirmed, exactly those {len(urls)}, in order", eventually(lambda: reader.logged() == urls)
+    )
 
     watcher.kill()
     chain.call("anvil_reorg", CONFIRMATIONS + 3, [])
@@ -178,7 +213,10 @@ def main(stack: ExitStack, work: Path) -> None:
     watcher = publisher.start(stack, "index", "logs", "--watch")
     check("a deeper reorganisation stops it", watcher.wait(60) == 2 and "reorganis" in publisher.output.read_text())
     files = [publisher.output, *(path for path in publisher.home.rglob("*") if path.is_file())]
-    check("the RPC address is in no output and no file of the home", all(TOKEN.encode() not in it.read_bytes() for it in files))
+    check(
+        "the RPC address is in no output and no file of the home",
+        all(TOKEN.encode() not in it.read_bytes() for it in files),
+    )
 
 
 if __name__ == "__main__":

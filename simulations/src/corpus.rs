@@ -8,8 +8,8 @@ use std::str::FromStr;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use spinney::index::Snapshot;
-use spinney::search::NamedIndex;
+use spinney::internals::NamedIndex;
+use spinney::searching::Snapshot;
 use spinney_simulations::{Sandbox, User};
 
 /// What every benchmark calls its index.

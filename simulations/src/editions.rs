@@ -94,8 +94,11 @@ pub fn run(sandbox: &Sandbox, corpus: &Corpus) -> Result<()> {
 fn all_matches(user: &User, queries: &[Query]) -> Result<Vec<Vec<String>>> {
     let index = corpus::open(user)?;
     let urls = |query: &Query| {
-        let results =
-            block_on(spinney::search::search(&index, &spinney::Query::parse(&query.q)?, spinney::search::MAX_LIMIT));
+        let results = block_on(spinney::internals::search(
+            &index,
+            &spinney::Query::parse(&query.q)?,
+            spinney::searching::MAX_LIMIT,
+        ));
         let mut urls: Vec<_> = results.hits.into_iter().map(|hit| hit.url).collect();
         urls.sort_unstable();
         Ok(urls)

@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use spinney::Home;
-use spinney::block::BlockId;
+use spinney::blocks::BlockId;
 use spinney::internals::{IndexerTable, hollow_mirror};
-use spinney::net::NodeId;
-use spinney::splitfile::RunId;
+use spinney::operating::{NodeId, RunId};
 use spinney_simulations::{Samples, Sandbox, User};
 
 use crate::table::{header, row};

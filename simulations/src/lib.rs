@@ -5,4 +5,4 @@ mod sandbox;
 pub mod simulated;
 
 pub use samples::Samples;
-pub use sandbox::{Background, NodeProcess, Run, Sandbox, User};
+pub use sandbox::{Background, DONATION, NodeProcess, Run, Sandbox, User};

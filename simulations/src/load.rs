@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use spinney::log::Offset;
-use spinney::{Client, Home, Link, Meter, Target};
+use spinney::{Client, Home, Link, SearchOptions, Target};
 use spinney_simulations::{Sandbox, User};
 
 use crate::corpus::{Corpus, INDEX};
@@ -16,7 +16,7 @@ const REPORTS: u32 = 10;
 
 /// Reads one random card after another, which is one request each, over a connection of its own.
 async fn client(home: Home, link: Link, number: u64) -> Result<()> {
-    let searcher = Client::new(home).searcher(&[Target::Link(link)], false, &Meter::default()).await?;
+    let searcher = Client::new(home).searcher(&SearchOptions::uncached([Target::Link(link)])).await?;
     let snapshot = searcher.into_only()?.newest().await?;
     let (log, documents) = (snapshot.log(), snapshot.documents());
     for step in (number..).step_by(CLIENTS as usize) {

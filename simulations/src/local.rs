@@ -35,7 +35,7 @@ fn measure(sandbox: &Sandbox, corpus: &Corpus) -> Result<Vec<(String, Samples)>>
     let index = corpus::open(&user)?;
     let mut libraries = Vec::new();
     libraries.extend([time("spinney", &queries, |text| {
-        Ok(block_on(spinney::search::search(&index, &spinney::Query::parse(text)?, LIMIT)).hits.len())
+        Ok(block_on(spinney::internals::search(&index, &spinney::Query::parse(text)?, LIMIT)).hits.len())
     })?]);
     #[cfg(feature = "peers")]
     for engine in crate::peers::Engine::ALL {

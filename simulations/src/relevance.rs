@@ -60,7 +60,7 @@ pub fn run(sandbox: &Sandbox, collection: &Path) -> Result<()> {
     let index = corpus::open(&corpus.index(sandbox)?)?;
     header(&["", "nDCG@10"]);
     score("spinney", &topics, &judgements, |text| {
-        let results = block_on(spinney::search::search(&index, &spinney::Query::parse(text)?.any_word(), LIMIT));
+        let results = block_on(spinney::internals::search(&index, &spinney::Query::parse(text)?.any_word(), LIMIT));
         Ok(results.hits.into_iter().map(|hit| hit.url).collect())
     })?;
     #[cfg(feature = "peers")]

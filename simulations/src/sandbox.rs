@@ -8,6 +8,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// What a storing node donates: room for the largest corpus.
+pub const DONATION: &str = "8G";
+
 /// A temporary folder for any number of users' homes.
 pub struct Sandbox {
     binary: PathBuf,
@@ -33,10 +36,10 @@ impl Sandbox {
     /// Starts nodes in the homes `node-0` and on, and gives them with an invitation to their network.
     pub fn network(&self, size: usize) -> Result<(Vec<NodeProcess>, String)> {
         let founder = self.user("node-0");
-        let mut nodes = vec![founder.node(&[])?];
+        let mut nodes = vec![founder.node(&["--donate", DONATION])?];
         let invitation = founder.invitation()?;
         for number in 1..size {
-            nodes.push(self.user(&format!("node-{number}")).node(&["--join", &invitation])?);
+            nodes.push(self.user(&format!("node-{number}")).node(&["--join", &invitation, "--donate", DONATION])?);
         }
         Ok((nodes, founder.invitation()?))
     }

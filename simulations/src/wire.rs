@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use spinney_simulations::{Run, Samples, Sandbox, User};
+use spinney_simulations::{DONATION, Run, Samples, Sandbox, User};
 
 use crate::corpus::{self, Corpus, INDEX, Query};
 use crate::delay::DelayProxy;
@@ -109,7 +109,7 @@ pub fn run(sandbox: &Sandbox, corpus: &Corpus, pagefind_folder: Option<&Path>, d
 
     publisher.json(&["leave"])?;
     let lone = sandbox.user("lone");
-    let node = lone.node(&[])?;
+    let node = lone.node(&["--donate", DONATION])?;
     let link = publisher.publish(&lone.invitation()?, INDEX)?;
     Costs::of(&sandbox.user("stranger"), &publisher, &["--index", &link], &queries)?
         .print("Bare link, one node", "rounds_to_titles");
@@ -136,7 +136,7 @@ fn latency(
     queries: &[Query],
 ) -> Result<()> {
     let proxy = DelayProxy::bind()?;
-    let node = storing.node(&["--advertise", &proxy.address()?])?;
+    let node = storing.node(&["--advertise", &proxy.address()?, "--donate", DONATION])?;
     proxy.forward_to(node.address.parse()?, RTT);
     link.addresses = vec![proxy.address()?.parse()?];
     let reader = sandbox.user("distant");

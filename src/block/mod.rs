@@ -11,7 +11,8 @@ use bytes::Bytes;
 pub use seal::SealingKey;
 pub(crate) use seal::{BATCH_BLOCKS, BATCH_BYTES, Salt};
 use serde::{Deserialize, Serialize};
-pub use slice::{ProvenSlice, Slice};
+pub(crate) use slice::ProvenSlice;
+pub use slice::Slice;
 pub use source::{BlockSink, BlockSource, MemoryBlocks};
 pub(crate) use source::{Fallback, Keeper, fill_gaps};
 
@@ -67,7 +68,7 @@ impl Block {
         Self::new(bytes).filter(|block| block.id == id)
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "internals"))]
     pub(crate) fn forged(id: BlockId, bytes: Vec<u8>) -> Self {
         Self { id, bytes: bytes.into() }
     }

@@ -82,7 +82,7 @@ impl Slice {
     }
 
     /// Cuts the slice from its block, with its proof.
-    pub fn prove(&self, block: &Block) -> ProvenSlice {
+    pub(crate) fn prove(&self, block: &Block) -> ProvenSlice {
         let mut proof = Vec::new();
         self.prove_subtree(block.bytes(), 0..BLOCK_BYTES, &mut proof);
         ProvenSlice { bytes: self.cut(block), proof }
@@ -97,7 +97,7 @@ impl Slice {
     }
 
     /// The slice's bytes, if they and their proof hash to the block's id.
-    pub fn verify(&self, answer: &ProvenSlice) -> Option<Bytes> {
+    pub(crate) fn verify(&self, answer: &ProvenSlice) -> Option<Bytes> {
         if answer.bytes.len() != self.range().len() {
             return None;
         }
@@ -154,7 +154,7 @@ fn hash_subtree(offset: usize, bytes: &[u8]) -> ChainingValue {
 
 /// A slice as a peer sends it. Only [`Slice::verify`] gives its bytes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ProvenSlice {
+pub(crate) struct ProvenSlice {
     bytes: Bytes,
     proof: Vec<ChainingValue>,
 }

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::{Args, Parser, Subcommand};
-use spinney::search::MAX_LIMIT;
+use spinney::searching::MAX_LIMIT;
 
 use super::config::{NodeArguments, Time, Typed};
 
 /// A full-text search index that lives on a peer-to-peer network, and outlives its publisher.
 #[derive(Parser)]
-#[command(version, after_help = "Try it all on one machine:\n  spinney demo ./site \"red fox\"")]
+#[command(version, after_help = MAIN_HELP)]
 pub struct Arguments {
     /// The data folder [default: the platform's]
     #[arg(long, global = true, env = "SPINNEY_HOME", value_name = "DIR", help_heading = "Everywhere")]
@@ -42,10 +42,14 @@ pub enum Command {
     Index(IndexArguments),
     /// Put an index's newest edition on the network, and print its link
     #[command(after_help = "Example:\n  spinney publish docs")]
-    Publish { name: String },
+    Publish {
+        /// The index
+        name: String,
+    },
     /// Hold an index's top layers, so that searching it takes one round trip
     #[command(after_help = "Example:\n  spinney subscribe spinney:read:ae… --as docs")]
     Subscribe {
+        /// A read or search link
         link: String,
         /// What to call it [default: what its publisher does]
         #[arg(long = "as", value_name = "NAME")]
@@ -53,13 +57,17 @@ pub enum Command {
     },
     /// End a subscription
     #[command(after_help = "Example:\n  spinney unsubscribe docs")]
-    Unsubscribe { name: String },
+    Unsubscribe {
+        /// The subscription
+        name: String,
+    },
     /// Search every index and subscription. With no query, open the full-screen client
     #[command(after_help = QUERY_HELP)]
     Search(SearchArguments),
     /// Print the stored text of a hit
     #[command(after_help = "Example:\n  spinney show https://example.org/foxes.html")]
     Show {
+        /// As a search prints it
         url: String,
         /// Look only in this index, by name or link
         #[arg(long = "index", value_name = "INDEX")]
@@ -76,13 +84,19 @@ pub enum Command {
     Remove(RemoveArguments),
     /// Publish a last, empty edition, so that the nodes can free the index
     #[command(after_help = "Example:\n  spinney retire docs")]
-    Retire { name: String },
+    Retire {
+        /// The index
+        name: String,
+    },
     /// Back up or restore the seed from which all your indexes' keys follow
     #[command(subcommand, after_help = "Example:\n  spinney key export /media/stick/spinney.key")]
     Key(KeyCommand),
     /// Take up one of your own indexes from the network, after `key import` or a restored backup
     #[command(after_help = "Example:\n  spinney recover docs")]
-    Recover { name: String },
+    Recover {
+        /// What the index was called when it was published
+        name: String,
+    },
     /// Run a node, which stores blocks for others and keeps subscriptions warm
     #[command(after_help = "Example:\n  spinney node --donate 5G --join spinney:invite:ae…")]
     Node(Box<NodeArguments>),
@@ -91,7 +105,10 @@ pub enum Command {
     Invite,
     /// Join a network, in order to publish to it
     #[command(after_help = "Example:\n  spinney join spinney:invite:ae…")]
-    Join { invitation: String },
+    Join {
+        /// As `spinney invite` prints it
+        invitation: String,
+    },
     /// Show the running node's health
     #[command(after_help = "Example:\n  spinney status")]
     Status,
@@ -131,7 +148,10 @@ pub enum Command {
     },
     /// End a mirror, and free its space
     #[command(after_help = "Example:\n  spinney unmirror docs")]
-    Unmirror { name: String },
+    Unmirror {
+        /// The mirror
+        name: String,
+    },
     /// List the CIDs of an index's blocks
     #[command(after_help = "Example:\n  spinney blocks docs")]
     Blocks {
@@ -140,23 +160,46 @@ pub enum Command {
     },
     /// List the mirrors and publishers that provide a block
     #[command(after_help = "Example:\n  spinney providers bafkr4i…")]
-    Providers { cid: String },
+    Providers {
+        /// As `spinney blocks` lists it
+        cid: String,
+    },
     /// Write a whole index to a CAR file, without its keys
     #[command(after_help = "Example:\n  spinney export docs docs.car")]
     Export {
         /// A name or any kind of link
         index: String,
+        /// Where to write it
         file: PathBuf,
     },
     /// Mirror the index in a CAR file
     #[command(after_help = "Example:\n  spinney import docs.car --as docs")]
     Import {
+        /// As `spinney export` wrote it
         file: PathBuf,
         /// What to call it [default: the start of its key]
         #[arg(long = "as", value_name = "NAME")]
         name: Option<String>,
     },
+    /// Print a script that completes commands and flags in your shell
+    #[command(after_help = "Example:\n  spinney completions fish > ~/.config/fish/completions/spinney.fish")]
+    Completions {
+        /// Your shell
+        shell: clap_complete::Shell,
+    },
+    /// Write a manual page for spinney and for each command
+    #[command(after_help = "Example:\n  spinney man ~/.local/share/man/man1")]
+    Man {
+        /// Where to write them [default: print spinney's own page]
+        folder: Option<PathBuf>,
+    },
 }
+
+const MAIN_HELP: &str = "Exit codes:
+  0 done, 1 no hits, 2 an error, 3 some of the index was out of reach
+
+Example:
+  spinney demo ./site \"red fox\"";
 
 const QUERY_HELP: &str = "Queries:
   red fox            both words         \"red fox\"          the phrase
@@ -170,6 +213,7 @@ Example:
 
 #[derive(Args, Default)]
 pub struct IndexArguments {
+    /// What to call the index
     pub name: String,
     /// Folders, files, web addresses, evm:CONFIG, or - for standard input. They are remembered
     #[arg(value_name = "SOURCE")]
@@ -217,6 +261,7 @@ pub struct IndexArguments {
 
 #[derive(Args)]
 pub struct SearchArguments {
+    /// What to look for
     pub query: Vec<String>,
     /// Search only this index, by name or link
     #[arg(long = "index", value_name = "INDEX")]
@@ -258,7 +303,9 @@ pub struct LogArguments {
 
 #[derive(Args)]
 pub struct RemoveArguments {
+    /// The index
     pub name: String,
+    /// As a search prints them
     #[arg(value_name = "URL", required_unless_present_any = ["filter", "purge", "undo"])]
     pub urls: Vec<String>,
     /// Also those that pass this, written with tag:, site:, after: and before:
@@ -275,9 +322,17 @@ pub struct RemoveArguments {
 #[derive(Subcommand)]
 pub enum KeyCommand {
     /// Write the seed to a new file. Whoever has the file can publish as you
-    Export { file: PathBuf },
+    #[command(after_help = "Example:\n  spinney key export /media/stick/spinney.key")]
+    Export {
+        /// Where to write it
+        file: PathBuf,
+    },
     /// Take the seed from such a file
-    Import { file: PathBuf },
+    #[command(after_help = "Example:\n  spinney key import /media/stick/spinney.key")]
+    Import {
+        /// As `spinney key export` wrote it
+        file: PathBuf,
+    },
 }
 
 fn limit_parser() -> clap::builder::RangedU64ValueParser<usize> {
@@ -305,4 +360,25 @@ pub fn guard_exclusions(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
         }
     }
     Ok(words)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn check(command: &clap::Command) {
+        let (name, help) = (command.get_name(), command.get_after_help().map(ToString::to_string).unwrap_or_default());
+        let (_, example) = help.split_once("Example:\n").unwrap_or_else(|| panic!("{name} has no example"));
+        let words = shlex::split(example.split(" > ").next().unwrap()).unwrap();
+        assert!(words.iter().any(|word| word == name) && Arguments::try_parse_from(&words).is_ok(), "{example}");
+        assert!(command.get_arguments().all(|argument| argument.get_help().is_some()), "{name} lacks some help");
+        command.get_subcommands().for_each(check);
+    }
+
+    #[test]
+    fn every_command_has_an_example_that_parses() {
+        check(&Arguments::command());
+    }
 }

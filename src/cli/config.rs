@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
-use spinney::net::{NodeId, Policy, Rates};
-use spinney::providers::{Gateway, IndexerPolicy, Shard};
+use spinney::operating::{Gateway, IndexerPolicy, NodeId, Policy, Rates, Shard};
 use spinney::{Address, NodeConfig};
 
 /// A value that is written in the file as it is on the command line.
@@ -196,7 +195,9 @@ impl NodeArguments {
         let path = self.config.clone().or_else(|| Some(home.join("node.toml")).filter(|path| path.exists()));
         let file = path.as_deref().map_or_else(|| Ok(Self::default()), Self::from_file)?;
         macro_rules! merged {
-            ($($field:ident),*) => { Self { config: path, indexer: self.indexer || file.indexer, $($field: self.$field.or(file.$field)),* } };
+            ($($field:ident),*) => {
+                Self { config: path, indexer: self.indexer || file.indexer, $($field: self.$field.or(file.$field)),* }
+            };
         }
         Ok(merged!(
             listen,

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 use spinney::Client;
-use spinney::client::Mirrored;
+use spinney::operating::Mirrored;
 
 use super::Exit;
 use super::gateway::multiaddrs;
@@ -40,7 +40,7 @@ pub async fn unmirror(client: &Client, name: &str, output: Output) -> Result<()>
 pub async fn blocks(client: &Client, index: &str, output: Output) -> Result<()> {
     for (run, groups) in client.blocks(&index.parse()?).await? {
         for group in groups {
-            let line = |(place, id): (usize, &spinney::block::BlockId)| {
+            let line = |(place, id): (usize, &spinney::blocks::BlockId)| {
                 let (cid, kind) = (id.cid().to_string(), if place < group.data().len() { "data" } else { "check" });
                 output.format(&json!({"cid": cid, "kind": kind, "run": run.to_string()}), || cid.clone())
             };

@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use spinney::log::Offset;
-use spinney::{Client, Home, Meter, Node, NodeConfig, Query, Target};
+use spinney::searching::Meter;
+use spinney::{Client, Home, Node, NodeConfig, Query, SearchOptions, Target};
 
 use super::arguments::IndexArguments;
 use super::network::{describe_safety, publish_with_progress, stop_signal};
@@ -24,17 +25,20 @@ macro_rules! pages {
     ($($path:literal),*) => { [$(($path, include_str!(concat!("../../", $path)))),*] };
 }
 
-const MANUAL: [(&str, &str); 12] = pages![
+const MANUAL: [(&str, &str); 15] = pages![
     "README.md",
     "ARCHITECTURE.md",
     "docs/editions.md",
     "docs/evm.md",
     "docs/format.md",
+    "docs/installing.md",
+    "docs/library.md",
     "docs/network.md",
     "docs/operating.md",
     "docs/performance.md",
     "docs/providers.md",
     "docs/searching.md",
+    "docs/security.md",
     "docs/sources.md",
     "docs/watching.md"
 ];
@@ -127,9 +131,9 @@ impl Demo<'_> {
         futures::future::join_all(nodes.drain(..STOPPED_NODES).map(Node::stop)).await;
         self.tell(&format!("Stopped the publisher and {STOPPED_NODES} of the nodes."))?;
 
-        let (reader, parsed, meter) = (self.client("reader")?, Query::parse(&query)?, Meter::default());
-        let mut stranger = reader.searcher(&[Target::Link(published.link.clone())], false, &meter).await?;
-        let cold = stranger.search(&parsed, LIMIT, &meter, |_| {}).await;
+        let (reader, parsed) = (self.client("reader")?, Query::parse(&query)?);
+        let by_link = SearchOptions::uncached([Target::Link(published.link.clone())]);
+        let cold = reader.searcher(&by_link).await?.search_metered(&parsed, LIMIT, &by_link.meter, |_| {}).await;
         self.tell(&format!("Searched from a new peer that has only the link: {}.", describe_cost(&cold.cost)))?;
         let held = reader.subscribe(&published.link, None, &|_, _| {}).await?;
         self.tell(&format!("Subscribed, which prefetched {}.", size(held.prefetched_bytes)))?;
@@ -137,10 +141,10 @@ impl Demo<'_> {
         self.output.narrate(&format!(
             "{BOLD}{}.{BOLD:#} Searched again for {BOLD}{}{BOLD:#}:\n",
             self.step + 1,
-            spinney::text::printable_line(&query)
+            spinney::searching::printable_line(&query)
         ))?;
-        let meter = Meter::default();
-        search_and_print(&mut reader.searcher(&[], false, &meter).await?, &parsed, LIMIT, &meter, self.output).await
+        let mut subscribed = reader.searcher(&SearchOptions::uncached([])).await?;
+        search_and_print(&mut subscribed, &parsed, LIMIT, &Meter::default(), self.output).await
     }
 }
 

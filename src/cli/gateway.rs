@@ -16,9 +16,8 @@ use axum::{Json, Router};
 use cid::Cid;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use spinney::block::BlockId;
-use spinney::node::Content;
-use spinney::providers::{Gateway, Provider};
+use spinney::blocks::BlockId;
+use spinney::operating::{Content, Gateway, Provider};
 use tokio::net::TcpListener;
 
 use super::listener;

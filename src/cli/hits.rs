@@ -4,8 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::ops::Range;
 
 use anstyle::{AnsiColor, Color, Style};
-use spinney::index::Standing;
-use spinney::search::{Hit, Snippet};
+use spinney::searching::{Hit, Snippet, Standing};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 

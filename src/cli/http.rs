@@ -14,9 +14,9 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use spinney::client::NodeStatus;
-use spinney::search::MAX_LIMIT;
-use spinney::{Client, Error, Meter, Target};
+use spinney::operating::NodeStatus;
+use spinney::searching::MAX_LIMIT;
+use spinney::{Client, Error, SearchOptions, Target};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
@@ -143,9 +143,9 @@ async fn search(
     // Ranking keeps a thread busy, so it stays off those that answer the network.
     let work = move || {
         runtime.block_on(async {
-            let meter = Meter::default();
-            let mut searcher = client.searcher(&targets, false, &meter).await?;
-            let outcome = searcher.search(&query, limit, &meter, |_| {}).await;
+            let options = SearchOptions::uncached(targets);
+            let mut searcher = client.searcher(&options).await?;
+            let outcome = searcher.search_metered(&query, limit, &options.meter, |_| {}).await;
             Ok(Json(as_json(&searcher, &outcome)))
         })
     };
@@ -173,7 +173,7 @@ fn exposition(status: &NodeStatus) -> String {
         samples.into_iter().for_each(|(labels, value)| _ = writeln!(text, "spinney_{name}{labels} {value}"));
     };
     let one = |value: u64| vec![(String::new(), value)];
-    let by_purpose = |value: fn(&spinney::net::Flow) -> u64| {
+    let by_purpose = |value: fn(&spinney::operating::Flow) -> u64| {
         status.traffic.iter().map(|flow| (format!("{{purpose={}}}", json!(flow.purpose)), value(flow))).collect()
     };
     let by_class = space_by_class(&status.holdings).map(|(class, bytes)| (format!("{{class=\"{class}\"}}"), bytes));

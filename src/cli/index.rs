@@ -5,13 +5,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use serde_json::json;
-use spinney::client::IndexKind;
-use spinney::home::{Change, LocalIndex, Observer, Selection, UpdateReport};
-use spinney::index::Snapshot;
-use spinney::search::parse_filter;
-use spinney::text::{Analyser, printable_line, printable_url};
+use spinney::publishing::{Analyser, Change, LocalIndex, Observer, Options, Selection, Skip, UpdateReport};
+use spinney::searching::{IndexKind, Listed, Snapshot, parse_filter, printable_line, printable_url};
 use spinney::{Client, Home, Name, Update};
-use spinney_spider::{Options, Skip};
 
 use super::Exit;
 use super::arguments::{IndexArguments, KeyCommand, RemoveArguments};
@@ -208,9 +204,8 @@ pub async fn list(client: &Client, output: Output) -> Result<Exit> {
 }
 
 async fn describe(client: &Client, name: &Name, width: usize) -> spinney::Result<(serde_json::Value, String)> {
-    let (kind, root, snapshot) = client.held(name).await?;
-    let (edition, documents, time) =
-        (root.edition(), snapshot.as_ref().map(Snapshot::documents), snapshot.as_ref().map(Snapshot::time));
+    let Listed { kind, publisher, edition, snapshot } = client.listed(name).await?;
+    let (documents, time) = (snapshot.as_ref().map(Snapshot::documents), snapshot.as_ref().map(Snapshot::time));
     let sources = if kind == IndexKind::Index { client.home().index(name).sources()? } else { Vec::new() };
     let (label, is_retired) = (format!("{kind:?}").to_lowercase(), snapshot.as_ref().is_some_and(Snapshot::is_retired));
     let contents = documents.zip(time).map_or("no keys".to_owned(), |(documents, time)| {
@@ -220,8 +215,14 @@ async fn describe(client: &Client, name: &Name, width: usize) -> spinney::Result
     text.extend(is_retired.then_some(", retired"));
     text.extend(sources.iter().map(|source| format!("\n{:width$}  {DIM}{}{DIM:#}", "", printable_url(source))));
     let line = json!({
-        "name": name.as_str(), "kind": kind, "edition": edition, "documents": documents, "time": time.map(|time| time.to_string()),
-        "public_key": root.publisher().to_string(), "sources": sources, "retired": is_retired,
+        "name": name.as_str(),
+        "kind": kind,
+        "edition": edition,
+        "documents": documents,
+        "time": time.map(|time| time.to_string()),
+        "public_key": publisher.to_string(),
+        "sources": sources,
+        "retired": is_retired,
     });
     Ok((line, text))
 }

@@ -5,11 +5,9 @@ use std::pin::pin;
 use anyhow::Result;
 use futures::TryStreamExt;
 use serde_json::json;
-use spinney::index::{Card, CardPredicate, Snapshot};
 use spinney::log::{Direction, Filter, Offset};
-use spinney::search::parse_filter;
-use spinney::text::{printable_line, printable_url};
-use spinney::{Client, Meter};
+use spinney::searching::{Card, CardPredicate, Snapshot, parse_filter, printable_line, printable_url};
+use spinney::{Client, SearchOptions};
 
 use super::arguments::LogArguments;
 use super::output::{BOLD, DIM, Output};
@@ -23,7 +21,7 @@ pub async fn run(
     output: Output,
 ) -> Result<()> {
     let (filter, target) = (filter.as_deref().map(parse_filter).transpose()?, index.parse()?);
-    let mut index = client.searcher(&[target], false, &Meter::default()).await?.into_only()?;
+    let mut index = client.searcher(&SearchOptions::uncached([target])).await?.into_only()?;
     let (mut from, mut snapshot) = (Offset(from), index.newest().await?);
     loop {
         let wanted = Filter::All(filter.iter().cloned().chain([Filter::from(from)]).collect());

@@ -10,6 +10,7 @@ mod http;
 mod index;
 mod listener;
 mod log;
+mod manual;
 mod network;
 mod operator;
 mod output;
@@ -111,6 +112,8 @@ async fn dispatch(Arguments { home, json, peers, command }: Arguments) -> Result
         Command::Recover { name } => network::recover(&client()?, &name, output).await,
         Command::Invite => network::invite(&client()?, output).await,
         Command::Join { invitation } => network::join(&client()?, &invitation, output).await,
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { folder } => manual::pages(folder.as_deref(), output),
         Command::Status => operator::status(&client()?, output).await,
         Command::Peers => operator::peers(&client()?, output).await,
         Command::Leave { force } => operator::leave(&client()?, force, output).await,

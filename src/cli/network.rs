@@ -2,10 +2,8 @@
 
 use anyhow::Result;
 use serde_json::json;
-use spinney::Client;
-use spinney::client::Published;
-use spinney::net::Placed;
-use spinney::root::Access;
+use spinney::publishing::{Placed, Published};
+use spinney::{Access, Client};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::{BOLD, DIM, Output, Progress, complain, count, size};

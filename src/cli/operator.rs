@@ -4,12 +4,8 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit};
 use serde_json::{Value, json};
-use spinney::client::{Checked, NodeStatus};
-use spinney::net::{GroupHealth, Health};
-use spinney::root::PublicKey;
-use spinney::splitfile::CHECK_BLOCKS;
-use spinney::store::Holding;
-use spinney::{Client, Link, Node};
+use spinney::operating::{CHECK_BLOCKS, Checked, GroupHealth, Health, Holding, NodeStatus};
+use spinney::{Client, Link, Node, PublicKey};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -37,7 +33,7 @@ pub async fn node(client: &Client, arguments: NodeArguments, output: Output) -> 
     let gateway = futures::future::OptionFuture::from(arguments.gateway().map(gateway::bind)).await.transpose()?;
     let gateway_address = gateway.as_ref().map(tokio::net::TcpListener::local_addr).transpose()?;
     config.gateway =
-        config.gateway.or(gateway_address.map(|address| spinney::providers::Gateway::Http(address.into())));
+        config.gateway.or(gateway_address.map(|address| spinney::operating::Gateway::Http(address.into())));
     let server = futures::future::OptionFuture::from(
         arguments.http().map(|address| http::bind(address, arguments.http_token.clone())),
     )

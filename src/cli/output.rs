@@ -6,8 +6,7 @@ use std::time::{Duration, SystemTime};
 use anstyle::{AnsiColor, Style};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-use spinney::index::Timestamp;
-use spinney::text::{is_unprintable, printable_line};
+use spinney::searching::{Timestamp, is_unprintable, printable_line};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();

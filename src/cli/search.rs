@@ -6,11 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
-use spinney::client::{Cost, OpenIndex, Outcome};
-use spinney::index::Standing;
-use spinney::search::{Hit, Results};
-use spinney::text::{printable_line, printable_text, printable_url};
-use spinney::{Client, Meter, Query, Searcher, Target};
+use spinney::searching::{
+    Cost, Hit, Meter, OpenIndex, Outcome, Results, Standing, printable_line, printable_text, printable_url,
+};
+use spinney::{Client, Query, SearchOptions, Searcher, Target};
 
 use super::arguments::SearchArguments;
 use super::hits::HitPrinter;
@@ -26,16 +25,15 @@ pub fn parse_query(text: &str, any: bool) -> spinney::Result<Query> {
 }
 
 pub async fn run(client: &Client, arguments: SearchArguments, output: Output) -> Result<Exit> {
-    let (targets, meter) = (targets(&arguments.indexes)?, Meter::default());
-    let open = async |first: Option<(&Query, usize)>| match arguments.assist {
-        true => client.assisted_searcher(&targets, !arguments.no_cache, first, &meter).await,
-        false => client.searcher(&targets, !arguments.no_cache, &meter).await,
-    };
+    let SearchArguments { no_cache, assist, .. } = arguments;
+    let options = SearchOptions { indexes: targets(&arguments.indexes)?, no_cache, assist, ..SearchOptions::default() };
     if arguments.query.is_empty() && !output.json && stdin().is_terminal() && stdout().is_terminal() {
-        return screen::run(open(None).await?, &arguments).await;
+        return screen::run(client.searcher(&options).await?, &arguments).await;
     }
     let query = parse_query(&arguments.query.join(" "), arguments.any)?;
-    let mut searcher = open(Some((&query, arguments.limit))).await?;
+    let meter = options.meter.clone();
+    let mut searcher =
+        client.searcher(&SearchOptions { first_search: Some((query.clone(), arguments.limit)), ..options }).await?;
     let exit = search_and_print(&mut searcher, &query, arguments.limit, &meter, output).await;
     for index in
         searcher.indexes.iter().filter(|index| arguments.assist && !index.kind.is_whole() && !index.was_assisted())
@@ -70,8 +68,9 @@ pub async fn search_and_print(
 ) -> Result<Exit> {
     let mut printer = HitPrinter::new(searcher.indexes.len() > 1);
     let waits_for_snippets = !output.json && searcher.indexes.iter().any(|index| !index.kind.is_whole());
-    let outcome =
-        searcher.search(query, limit, meter, |hits| _ = waits_for_snippets.then(|| printer.preview(hits))).await;
+    let outcome = searcher
+        .search_metered(query, limit, meter, |hits| _ = waits_for_snippets.then(|| printer.preview(hits)))
+        .await;
     printer.erase_preview()?;
     let results = &outcome.results;
     output.result(&as_json(searcher, &outcome), || {
@@ -109,8 +108,14 @@ pub fn advice(results: &Results) -> Vec<(&'static str, String)> {
 pub fn as_json(searcher: &Searcher, Outcome { results, cost, .. }: &Outcome) -> Value {
     let hit = |hit: &Hit| {
         json!({
-            "url": hit.url, "title": hit.title, "snippet": hit.snippet.as_ref().map(|snippet| &snippet.text),
-            "score": hit.score, "index": hit.index, "offset": (hit.standing == Standing::Logged).then_some(hit.offset), "unconfirmed": hit.standing == Standing::Unconfirmed, "time": hit.time.map(|time| time.to_string()),
+            "url": hit.url,
+            "title": hit.title,
+            "snippet": hit.snippet.as_ref().map(|snippet| &snippet.text),
+            "score": hit.score,
+            "index": hit.index,
+            "offset": (hit.standing == Standing::Logged).then_some(hit.offset),
+            "unconfirmed": hit.standing == Standing::Unconfirmed,
+            "time": hit.time.map(|time| time.to_string()),
         })
     };
     let indexes = searcher.indexes.iter().map(|index| {
@@ -163,7 +168,8 @@ pub fn summary(searcher: &Searcher, Outcome { results, cost, .. }: &Outcome) -> 
 }
 
 pub async fn show(client: &Client, url: &str, indexes: &[String], output: Output) -> Result<Exit> {
-    let mut searcher = client.searcher(&targets(indexes)?, true, &Meter::default()).await?;
+    let mut searcher =
+        client.searcher(&SearchOptions { indexes: targets(indexes)?, ..SearchOptions::default() }).await?;
     let found = searcher.show(url.trim()).await;
     searcher.settle().await;
     let Some((index, document)) = found? else {

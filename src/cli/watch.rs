@@ -8,11 +8,9 @@ use anyhow::Result;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use parking_lot::Mutex;
 use serde_json::json;
-use spinney::home::UpdateReport;
-use spinney::text::{printable_line, printable_url};
-use spinney::watch::{Event, Phase, SourceStatus};
+use spinney::publishing::{Event, Phase, Skip, SourceStatus, UpdateReport};
+use spinney::searching::{printable_line, printable_url};
 use spinney::{Client, Name, Update};
-use spinney_spider::Skip;
 
 use super::hits::truncated;
 use super::network::{describe_safety, stop_signal};

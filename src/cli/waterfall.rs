@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use spinney::net::Exchange;
+use spinney::searching::Exchange;
 
 use super::output::{DIM, duration, size};
 

@@ -123,7 +123,7 @@ impl Client {
             .max_by_key(edition))
     }
 
-    /// Makes a mirror of the edition in a CAR file, if all of it is there and sound. It has no keys until a link brings them.
+    /// Makes a mirror of the edition in a CAR file, if all of it is there and sound. A link brings its keys later.
     pub async fn import(
         &self,
         path: &Path,

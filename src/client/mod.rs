@@ -6,6 +6,8 @@ pub(crate) mod assist;
 mod content;
 pub(crate) mod control;
 mod mirror;
+mod open_index;
+mod opening;
 mod operator;
 mod prefetch;
 mod publisher;
@@ -17,9 +19,11 @@ use std::sync::Arc;
 
 pub use control::NodeInfo;
 pub use mirror::Mirrored;
+pub use open_index::{IndexKind, OpenIndex};
+pub use opening::{Listed, SearchOptions, Target};
 pub use operator::{Checked, NodeStatus};
 pub use publisher::Published;
-pub use searcher::{Cost, IndexKind, OpenIndex, Outcome, Searcher, Target};
+pub use searcher::{Cost, Outcome, Searcher};
 pub use subscriber::Subscribed;
 use tokio::sync::OnceCell;
 
@@ -46,6 +50,7 @@ impl Client {
     }
 
     /// Sends every request through this transport.
+    #[doc(hidden)]
     pub fn with_transport(self, transport: Arc<dyn Transport>) -> Self {
         Self { transport: Arc::new(OnceCell::from(transport)), has_own_transport: true, ..self }
     }

@@ -112,7 +112,7 @@ impl Client {
         crate::store::files::remove(&self.home.cache_folder())
     }
 
-    /// Keeps a subscription or a mirror on its newest edition, and the connections to its members warm, until it is ended.
+    /// Keeps a subscription or a mirror on its newest edition, and its connections warm, until it is ended.
     pub(crate) async fn follow(&self, subscription: Subscription, on_edition: impl Fn()) {
         while subscription.exists() {
             let turn = async {

@@ -11,7 +11,7 @@ const VERSION: u8 = 1;
 const CHECKSUM_BYTES: usize = 4;
 
 /// What a ticket is for: its name in messages, and the kinds that may stand after the scheme.
-pub(crate) struct Purpose {
+pub(crate) struct TicketType {
     pub name: &'static str,
     pub kinds: &'static [&'static str],
     pub wrong_kind: &'static str,
@@ -24,20 +24,24 @@ fn checksum(kind: &str, payload: &[u8]) -> [u8; CHECKSUM_BYTES] {
 }
 
 pub(crate) fn format(kind: &str, value: &impl Serialize) -> String {
-    let mut bytes = super::encode_onto(value, vec![VERSION]);
+    wrap(kind, &super::encode(value))
+}
+
+pub(crate) fn wrap(kind: &str, payload: &[u8]) -> String {
+    let mut bytes = [&[VERSION], payload].concat();
     bytes.extend(checksum(kind, &bytes));
     format!("{SCHEME}{kind}:{}", BASE32_NOPAD_NOCASE.encode(&bytes).to_ascii_lowercase())
 }
 
 /// Reads a ticket as people paste it: wrapped over lines, in quotes or brackets, in any letter case.
-pub(crate) fn parse<T: DeserializeOwned>(purpose: &Purpose, text: &str) -> Result<T> {
-    let bad = |why| Error::BadTicket { what: purpose.name, why };
+pub(crate) fn parse<T: DeserializeOwned>(expected: &TicketType, text: &str) -> Result<T> {
+    let bad = |why| Error::BadTicket { what: expected.name, why };
     let text: String = text.split_whitespace().collect::<String>().to_ascii_lowercase();
     let text = text.trim_matches(|c: char| !c.is_ascii_alphanumeric());
     let (kind, digits) = (text.strip_prefix(SCHEME).and_then(|rest| rest.split_once(':')))
         .ok_or_else(|| bad("it does not start with \"spinney:\" and a kind"))?;
-    if !purpose.kinds.contains(&kind) {
-        return Err(bad(purpose.wrong_kind));
+    if !expected.kinds.contains(&kind) {
+        return Err(bad(expected.wrong_kind));
     }
     let mistyped = || bad("a character is wrong or missing");
     let bytes = BASE32_NOPAD_NOCASE.decode(digits.as_bytes()).map_err(|_| mistyped())?;

@@ -290,7 +290,7 @@ impl<'a> Intake<'a> {
         }
     }
 
-    /// Removes the documents of sources that were dropped and, `with_unclaimed`, the recovered ones that none has claimed.
+    /// Removes the documents of sources that were dropped and, `with_unclaimed`, the recovered ones that have none.
     pub fn remove_orphans(&mut self, with_unclaimed: bool) {
         let mut owners: BTreeSet<_> = self.draft.ledger.sources.iter().map(|source| source.id).collect();
         owners.extend((!with_unclaimed).then_some(SourceId::NONE));

@@ -9,7 +9,7 @@ use super::ledger::Ledger;
 use super::register::{Entry, UrlHash};
 use super::{Home, LocalIndex};
 use crate::block::BlockSource;
-use crate::codec::ticket::{self, Purpose};
+use crate::codec::ticket::{self, TicketType};
 use crate::error::{AtPath, Error, Result};
 use crate::index::{Catalog, RunReader};
 use crate::root::{Root, Seed};
@@ -20,13 +20,13 @@ const BEGIN: &str = "-----BEGIN SPINNEY PRIVATE KEY-----";
 const END: &str = "-----END SPINNEY PRIVATE KEY-----";
 /// Room for a backup that was pasted into a long note.
 const MAX_BACKUP_BYTES: u64 = 1 << 20;
-const PURPOSE: Purpose =
-    Purpose { name: "key backup", kinds: &["seed"], wrong_kind: "it was not written by `spinney key export`" };
+const TICKET: TicketType =
+    TicketType { name: "key backup", kinds: &["seed"], wrong_kind: "it was not written by `spinney key export`" };
 
 impl Home {
     /// Writes the seed, from which all this home's indexes' keys follow, to a new file that only its owner can read.
     pub fn export_key(&self, path: &Path) -> Result<()> {
-        let text = format!("{BEGIN}\n{}\n{END}\n", ticket::format(PURPOSE.kinds[0], &self.seed()?));
+        let text = format!("{BEGIN}\n{}\n{END}\n", ticket::format(TICKET.kinds[0], &self.seed()?));
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(path).at(path)?;
         file.write_all(text.as_bytes())
             .and_then(|()| file.sync_all())
@@ -40,7 +40,7 @@ impl Home {
         File::open(path).and_then(|file| file.take(MAX_BACKUP_BYTES).read_to_end(&mut bytes)).at(path)?;
         let text = encoding_rs::UTF_8.decode(&bytes).0;
         let armoured = text.split_once(BEGIN).and_then(|(_, rest)| rest.split_once(END));
-        let seed: Seed = ticket::parse(&PURPOSE, armoured.map_or(&text, |(inside, _)| inside))?;
+        let seed: Seed = ticket::parse(&TICKET, armoured.map_or(&text, |(inside, _)| inside))?;
         for index in self.indexes()? {
             if index.head()?.is_some_and(|head| head.root.publisher() != seed.keys_for(index.name.as_str()).public()) {
                 return Err(Error::OtherSeed(index.name.to_string()));

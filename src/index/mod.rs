@@ -15,7 +15,7 @@ pub(crate) use build::{BuildOptions, RunBuilder, size_of_document};
 pub use card::{Card, CardPredicate, CardSummary, Timestamp};
 pub(crate) use catalog::{Catalog, Run};
 pub(crate) use snapshot::RunReader;
-pub use snapshot::{Shape, Snapshot, Standing, StoredDocument};
+pub use snapshot::{Snapshot, Standing, StoredDocument};
 
 /// A document's place in its run: its offset less the run's first.
 pub(crate) type DocId = u32;

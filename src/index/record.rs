@@ -85,12 +85,14 @@ impl Forms<'_> {
         }
     }
 
-    pub fn decode(&self, term: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let (mut reader, mut forms) = (ByteReader(self.0), Vec::new());
-        while !reader.is_empty() {
+    /// One at a time, since two bytes may stand for a whole term.
+    pub fn decode(&self, term: &[u8]) -> impl Iterator<Item = Result<Vec<u8>>> {
+        let mut reader = ByteReader(self.0);
+        let next = move |reader: &mut ByteReader| {
             let shared = term.get(..reader.byte()?.into()).ok_or(Error::Malformed("a form outgrows its term"))?;
-            forms.push([shared, reader.prefixed()?].concat());
-        }
-        Ok(if forms.is_empty() { vec![term.to_vec()] } else { forms })
+            Ok([shared, reader.prefixed()?].concat())
+        };
+        let listed = std::iter::from_fn(move || (!reader.is_empty()).then(|| next(&mut reader)));
+        listed.chain(self.0.is_empty().then(|| Ok(term.to_vec())))
     }
 }

@@ -114,6 +114,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Opens the edition that `root` signs.
+    #[doc(hidden)]
     pub async fn open(root: Root, access: &Access, source: Arc<dyn BlockSource>) -> Result<Self> {
         let key = access.index_key_to_search()?;
         let Catalog { name, analyser, time, runs, retired, next_offset, first_unconfirmed, .. } =
@@ -136,16 +137,19 @@ impl Snapshot {
     }
 
     /// The same edition, and the nodes decoded so far, over another source.
+    #[doc(hidden)]
     pub fn with_source(&self, source: Arc<dyn BlockSource>) -> Self {
         Self { source, ..self.clone() }
     }
 
     /// Where its blocks come from.
+    #[doc(hidden)]
     pub fn source(&self) -> Arc<dyn BlockSource> {
         self.source.clone()
     }
 
     /// The signed root.
+    #[doc(hidden)]
     pub fn root(&self) -> &Root {
         &self.root
     }
@@ -176,6 +180,7 @@ impl Snapshot {
     }
 
     /// Reads every node of the segments, and reports their fan-out.
+    #[doc(hidden)]
     pub async fn shape(&self) -> Result<Shape> {
         try_join_all(self.runs.iter().map(|reader| reader.segment.shape(&*self.source))).await
     }

@@ -29,45 +29,7 @@ pub(crate) fn first_to_merge(sizes: &[u64]) -> Option<usize> {
 /// The top of a log: a few KiB, from which all its blocks are found and verified. Keep it as secret as the keys.
 ///
 /// ```
-/// use std::sync::Arc;
-///
-/// use futures::TryStreamExt;
-/// use spinney::block::{MemoryBlocks, SealingKey};
-/// use spinney::log::{Direction, Filter, Key, Log, Offset, Predicate, Summary, Verdict};
-///
-/// #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-/// struct Degrees(u32);
-///
-/// #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
-/// struct Hottest(u32);
-///
-/// impl Summary for Hottest {
-///     fn merge(&mut self, other: &Self) { self.0 = self.0.max(other.0) }
-/// }
-///
-/// impl Key for Degrees {
-///     type Summary = Hottest;
-///     fn summary(&self) -> Hottest { Hottest(self.0) }
-/// }
-///
-/// struct Above(u32);
-///
-/// impl Predicate<Degrees> for Above {
-///     fn matches(&self, key: &Degrees) -> bool { key.0 > self.0 }
-///     fn judge(&self, hottest: &Hottest) -> Verdict { Verdict::new(hottest.0 > self.0, false) }
-/// }
-///
-/// # futures::executor::block_on(async {
-/// let (for_keys, for_values) = (SealingKey::new(&[1; 32]), SealingKey::new(&[2; 32]));
-/// let (mut log, mut blocks) = (Log::default(), MemoryBlocks::default());
-/// let readings = [(Degrees(20), "idle"), (Degrees(95), "boiling"), (Degrees(21), "idle")];
-/// log.append(readings, &for_keys, &for_values, &blocks.clone(), &mut blocks).await?;
-///
-/// let reader = log.reader(&for_keys, Some(&for_values), Arc::new(blocks))?;
-/// let hot: Vec<_> = reader.keys(&Filter::Key(Above(90)), Direction::Backward).try_collect().await?;
-/// assert_eq!(hot, [(Offset(1), Degrees(95))]);
-/// assert_eq!(reader.entry(Offset(1)).await?.unwrap().1, b"boiling");
-/// # Ok::<(), spinney::Error>(()) }).unwrap();
+#[doc = include_str!("../../examples/log.rs")]
 /// ```
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]

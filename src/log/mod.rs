@@ -5,6 +5,8 @@
 
 mod append;
 mod filter;
+#[cfg(feature = "internals")]
+pub(crate) mod hostile;
 mod page;
 mod reader;
 #[cfg(test)]

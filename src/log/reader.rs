@@ -145,11 +145,14 @@ async fn gather(
         for user in users {
             let Some(fragment) = page.fragment(wanted[user].0) else { continue };
             inflated += fragment.len();
+            check_inflated(inflated)?;
             gathered[user].get_or_insert_with(Vec::new).extend_from_slice(fragment);
         }
-        if inflated > MAX_INFLATED_BYTES {
-            return Err(Error::over_limit("the text of one read", "512 MiB"));
-        }
+        check_inflated(inflated)?;
     }
     Ok(gathered)
+}
+
+fn check_inflated(bytes: usize) -> Result<()> {
+    if bytes > MAX_INFLATED_BYTES { Err(Error::over_limit("the text of one read", "512 MiB")) } else { Ok(()) }
 }

@@ -16,14 +16,14 @@ use super::roster::{Health, Member};
 use super::transport::{NoAnswer, NodeId};
 use super::wire::{Listening, Request, Response};
 use crate::address::Address;
-use crate::codec::ticket::{self, Purpose};
+use crate::codec::ticket::{self, TicketType};
 use crate::error::{Error, Result};
 use crate::root::MAX_ADDRESSES;
 
 /// Greetings under way at once.
 const MAX_GREETINGS: usize = 64;
 
-const PURPOSE: Purpose = Purpose {
+const TICKET: TicketType = TicketType {
     name: "invitation",
     kinds: &["invite"],
     wrong_kind: "an invitation starts with \"spinney:invite:\", and a link goes to `spinney subscribe`",
@@ -31,7 +31,7 @@ const PURPOSE: Purpose = Purpose {
 
 /// What makes a network one network.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Secret([u8; 32]);
+pub(crate) struct Secret(pub(super) [u8; 32]);
 
 pub(crate) type Proof = [u8; 32];
 
@@ -75,7 +75,7 @@ impl Invitation {
 
 impl fmt::Display for Invitation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&ticket::format(PURPOSE.kinds[0], self))
+        f.write_str(&ticket::format(TICKET.kinds[0], self))
     }
 }
 
@@ -83,7 +83,7 @@ impl FromStr for Invitation {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let mut invitation: Self = ticket::parse(&PURPOSE, text)?;
+        let mut invitation: Self = ticket::parse(&TICKET, text)?;
         invitation.addresses.truncate(MAX_ADDRESSES);
         Ok(invitation)
     }

@@ -5,6 +5,8 @@
 mod allowance;
 mod fetch;
 mod framing;
+#[cfg(feature = "internals")]
+pub(crate) mod hostile;
 mod membership;
 mod mend;
 mod meter;

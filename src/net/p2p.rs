@@ -27,7 +27,7 @@ const STALE_WITHIN: Duration = Duration::from_secs(1);
 
 /// The secret half of a [`NodeId`].
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct NodeKey(pub(super) [u8; 32]);
+pub(crate) struct NodeKey(pub(crate) [u8; 32]);
 
 impl NodeKey {
     pub fn random() -> Self {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
-use super::Service;
+use super::Shared;
 use crate::client::NodeStatus;
 use crate::client::control::{NodeInfo, Order, SocketPath, receive, send};
 use crate::error::{AtPath, Result};
@@ -21,8 +21,8 @@ use crate::store::{Store, files};
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Binds the socket, and gives the task that answers on it. The node's lock must be held.
-pub(super) fn serve(service: Arc<Service>) -> Result<impl Future<Output = ()>> {
-    let socket = SocketPath::of(&service.home).at(&service.home.node_folder())?;
+pub(super) fn serve(shared: Arc<Shared>) -> Result<impl Future<Output = ()>> {
+    let socket = SocketPath::of(&shared.home).at(&shared.home.node_folder())?;
     files::remove(&socket.path)?;
     let listener = UnixListener::bind(&socket.path).at(&socket.path)?;
     // Until this is set, the private folder around it keeps others out.
@@ -31,7 +31,7 @@ pub(super) fn serve(service: Arc<Service>) -> Result<impl Future<Output = ()>> {
         let mut orders = JoinSet::new();
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => _ = orders.spawn(obey(service.clone(), stream)),
+                Ok((stream, _)) => _ = orders.spawn(obey(shared.clone(), stream)),
                 Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
             }
             while orders.try_join_next().is_some() {}
@@ -39,7 +39,7 @@ pub(super) fn serve(service: Arc<Service>) -> Result<impl Future<Output = ()>> {
     })
 }
 
-impl Service {
+impl Shared {
     fn describe(&self) -> Result<NodeInfo> {
         let (id, addresses, members) = (self.p2p.local_id(), self.p2p.addresses(), self.participant.members());
         Ok(NodeInfo {
@@ -74,25 +74,25 @@ async fn report(stream: &mut UnixStream, outcome: Result<impl Serialize>) -> io:
     send(stream, &outcome.map_err(|error| error.to_string())).await
 }
 
-async fn obey(service: Arc<Service>, mut stream: UnixStream) -> io::Result<()> {
-    let (stream, participant) = (&mut stream, &service.participant);
+async fn obey(shared: Arc<Shared>, mut stream: UnixStream) -> io::Result<()> {
+    let (stream, participant) = (&mut stream, &shared.participant);
     match receive(stream).await? {
-        Order::Describe => send(stream, &service.describe().map_err(io::Error::other)?).await,
+        Order::Describe => send(stream, &shared.describe().map_err(io::Error::other)?).await,
         Order::Forward(to, message) => {
             send(stream, &participant.transport_for(Purpose::Own).request(&to, message).await).await
         }
-        Order::Rejoin => report(stream, service.rejoin().await).await,
+        Order::Rejoin => report(stream, shared.rejoin().await).await,
         Order::Provide => {
-            service.provide();
+            shared.provide();
             report(stream, Ok(())).await
         }
-        Order::Status => report(stream, service.status().await).await,
+        Order::Status => report(stream, shared.status().await).await,
         Order::Evict(publisher) => {
             report(stream, participant.server.with_store(move |store| store.evict(publisher, true)).await).await
         }
         Order::Leave { force } => {
-            let outcome = service.leave(force).await;
-            let _stop = outcome.is_ok().then(|| service.has_left.clone().drop_guard());
+            let outcome = shared.leave(force).await;
+            let _stop = outcome.is_ok().then(|| shared.has_left.clone().drop_guard());
             report(stream, outcome).await
         }
     }

@@ -81,7 +81,7 @@ fn remembered_quota(path: &Path, given: Option<u64>) -> Result<u64> {
 }
 
 /// What a node's tasks share.
-struct Service {
+struct Shared {
     home: Home,
     p2p: Arc<P2p>,
     participant: Participant,
@@ -127,7 +127,7 @@ impl Content {
 
 /// A running node. It stops when it is dropped.
 pub struct Node {
-    service: Arc<Service>,
+    shared: Arc<Shared>,
     listen: SocketAddr,
     donated_bytes: u64,
     tasks: JoinSet<()>,
@@ -167,7 +167,7 @@ impl Node {
         )?;
         let (assistant, gateway, providing) = (Arc::<Assistant>::default(), config.gateway, Default::default());
         participant.server.offer(Topic::Assist, Arc::downgrade(&assistant) as _);
-        let service = Arc::new(Service {
+        let shared = Arc::new(Shared {
             home,
             p2p,
             participant,
@@ -178,38 +178,38 @@ impl Node {
             has_left: CancellationToken::new(),
             _lock: lock,
         });
-        service.provide();
-        service.p2p.serve(&service.participant.handler());
-        let mut node = Self { service: service.clone(), listen, donated_bytes, tasks: JoinSet::new() };
+        shared.provide();
+        shared.p2p.serve(&shared.participant.handler());
+        let mut node = Self { shared: shared.clone(), listen, donated_bytes, tasks: JoinSet::new() };
         if is_new {
-            service.participant.greet_all().await?;
+            shared.participant.greet_all().await?;
         }
         if config.join.is_some() {
-            network.join(&invitation, &service.participant.members())?;
+            network.join(&invitation, &shared.participant.members())?;
         }
-        node.tasks.spawn(control::serve(service.clone())?);
-        node.tasks.spawn(service.clone().keep_house());
+        node.tasks.spawn(control::serve(shared.clone())?);
+        node.tasks.spawn(shared.clone().keep_house());
         for gateway in config.announce_to {
             node.tasks.spawn(providing::announce_over_http(gateway, router.announcements()));
         }
         node.tasks.spawn(async move { router.run().await });
         node.tasks.spawn(async move {
             if !is_new {
-                _ = service.participant.greet_all().await;
+                _ = shared.participant.greet_all().await;
             }
-            service.participant.run().await;
+            shared.participant.run().await;
         });
         Ok(node)
     }
 
     /// Its key.
     pub fn id(&self) -> NodeId {
-        self.service.p2p.local_id()
+        self.shared.p2p.local_id()
     }
 
     /// What it has for anyone who asks.
     pub fn content(&self) -> Content {
-        Content { server: self.service.participant.server.clone(), router: self.service.router.clone() }
+        Content { server: self.shared.participant.server.clone(), router: self.shared.router.clone() }
     }
 
     /// The address that it is bound to.
@@ -224,23 +224,23 @@ impl Node {
 
     /// Resolves when the node has left its network, and so has nothing more to do.
     pub async fn left(&self) {
-        self.service.has_left.cancelled().await;
+        self.shared.has_left.cancelled().await;
     }
 
     /// Stops it, and saves what it knows of the members.
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;
-        self.service.save_members();
+        self.shared.save_members();
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.service.p2p.stop();
+        self.shared.p2p.stop();
     }
 }
 
-impl Service {
+impl Shared {
     fn save_members(&self) {
         // Another network's members must not be saved under an invitation that has replaced it meanwhile.
         let network = self.home.network();
@@ -271,10 +271,10 @@ impl Service {
             self.provide();
             followed.retain(|_, task| !task.is_finished());
             for subscription in self.home.subscriptions().unwrap_or_default() {
-                let (client, name, service) = (client.clone(), subscription.name.clone(), self.clone());
+                let (client, name, shared) = (client.clone(), subscription.name.clone(), self.clone());
                 followed.entry(name).or_insert_with(|| {
                     AbortOnDropHandle::new(tokio::spawn(async move {
-                        client.follow(subscription, || service.provide()).await
+                        client.follow(subscription, || shared.provide()).await
                     }))
                 });
             }

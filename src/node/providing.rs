@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::Service;
+use super::Shared;
 use crate::address::Address;
 use crate::home::{Home, RunFolder};
 use crate::net::Transport;
@@ -33,7 +33,7 @@ fn published_editions(home: &Home) -> Vec<(Root, Access, RunFolder)> {
     editions
 }
 
-impl Service {
+impl Shared {
     pub(super) fn provide(&self) {
         let (_turn, server) = (self.providing.lock(), &self.participant.server);
         let (mut editions, mut has_news) = (BTreeMap::new(), false);

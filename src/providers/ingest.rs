@@ -9,7 +9,7 @@ use super::IndexerPolicy;
 use super::advertisement::{Advertisement, Change, MAX_CONTEXTS};
 use super::signed::Refusal;
 use super::table::{ChainState, Changes, Record, Table};
-use super::walk::Checked;
+use super::walk::Walked;
 use crate::address::Address;
 use crate::block::BlockId;
 use crate::error::ensure;
@@ -65,7 +65,7 @@ impl Pending {
 }
 
 impl Ingest<'_> {
-    pub async fn run(&mut self, advertisements: Vec<Checked>) -> Result<(), Refusal> {
+    pub async fn run(&mut self, advertisements: Vec<Walked>) -> Result<(), Refusal> {
         let (table, publisher) = (self.table.clone(), self.publisher);
         let records = if advertisements.is_empty() {
             BTreeMap::new()

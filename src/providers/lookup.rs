@@ -61,7 +61,7 @@ async fn ask(peers: &Peers, members: &[Member], ids: &[BlockId]) -> Option<Vec<P
     was_answered.then(|| counted.into_iter().map(|(_, provider)| provider).collect())
 }
 
-/// Finds the providers of an index's runs, and asks each what it has. The roster then knows them, and how quick they are.
+/// Finds the providers of an index's runs, and asks each what it has. The roster then knows how quick they are.
 pub(crate) async fn resolve(peers: &Peers, publisher: PublicKey, runs: &[Listing]) {
     let ids: Vec<_> = runs.iter().map(Listing::first_block).collect();
     let providers = find(peers, &ids).await.unwrap_or_default().into_iter().take(MAX_RESOLVED);

@@ -4,6 +4,8 @@
 
 mod advertisement;
 mod chain;
+#[cfg(feature = "internals")]
+pub(crate) mod hostile;
 mod indexer;
 mod ingest;
 mod lookup;

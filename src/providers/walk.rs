@@ -16,7 +16,7 @@ const MAX_WALK_BYTES: usize = 64 << 20;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An advertisement that has been checked, and when its delegation runs out.
-pub(super) type Checked = (Signed<Advertisement>, Option<u64>);
+pub(super) type Walked = (Signed<Advertisement>, Option<u64>);
 
 pub(super) struct Walk<'a> {
     pub peers: &'a Peers,
@@ -27,14 +27,14 @@ pub(super) struct Walk<'a> {
 
 impl Walk<'_> {
     /// Gives the address that answered, and the new advertisements with the oldest first.
-    pub async fn run(&self, addresses: &[Address]) -> Result<(Address, Vec<Checked>), Refusal> {
+    pub async fn run(&self, addresses: &[Address]) -> Result<(Address, Vec<Walked>), Refusal> {
         if addresses.is_empty() {
             return Err(Refusal::Unreachable("it gave no address".to_owned()));
         }
         let first = async |address: &Address| self.page(address, u64::MAX).await.map(|page| (address.clone(), page));
         let attempts: Vec<_> = addresses.iter().map(|address| first(address).boxed()).collect();
         let ((address, mut page), _) = futures::future::select_ok(attempts).await?;
-        let (mut walked, mut bytes) = (Vec::<Checked>::new(), 0);
+        let (mut walked, mut bytes) = (Vec::<Walked>::new(), 0);
         while !page.is_empty() {
             for advertisement in page {
                 bytes += advertisement.len();
@@ -55,7 +55,7 @@ impl Walk<'_> {
         if walked.is_empty() { Ok((address, walked)) } else { Err(Refusal::BrokenChain) }
     }
 
-    fn check(&self, bytes: Bytes, newer: Option<&Signed<Advertisement>>) -> Result<Checked, Refusal> {
+    fn check(&self, bytes: Bytes, newer: Option<&Signed<Advertisement>>) -> Result<Walked, Refusal> {
         let older = Signed::<Advertisement>::verify(bytes)?;
         let (until, known) = (older.check(self.publisher, self.now)?, self.known.map_or(0, |known| known.number));
         if newer.is_some_and(|newer| newer.previous != Some(older.digest()) || newer.number <= older.number) {

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Access, Edition, PublicKey};
 use crate::address::Address;
-use crate::codec::ticket::{self, Purpose};
+use crate::codec::ticket::{self, TicketType};
 use crate::error::Error;
 
 /// Links and invitations carry at most this many addresses, which keeps them to a few lines.
 pub(crate) const MAX_ADDRESSES: usize = 8;
 
-const PURPOSE: Purpose = Purpose {
+const TICKET: TicketType = TicketType {
     name: "link",
     kinds: &["read", "search", "verify"],
     wrong_kind: "a link's kind is read, search or verify, and an invitation goes to `spinney join`",
@@ -54,7 +54,7 @@ impl FromStr for Link {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let mut link: Self = ticket::parse(&PURPOSE, text)?;
+        let mut link: Self = ticket::parse(&TICKET, text)?;
         link.addresses.truncate(MAX_ADDRESSES);
         Ok(link)
     }

@@ -2,6 +2,8 @@
 //!
 //! Its envelope is clear, so that nodes without keys can order editions and find every block. Its body is opaque here.
 
+#[cfg(feature = "internals")]
+pub(crate) mod hostile;
 mod keys;
 mod link;
 
@@ -90,9 +92,13 @@ impl Root {
             nonce,
             body: cipher.encrypt(&nonce.into(), body).map_err(|_| Error::Malformed("a root is too large"))?.into(),
         };
-        let mut bytes = codec::encode_onto(&envelope, [DOMAIN, &[FORMAT_VERSION], &keys.public().0].concat());
+        Self::verify(Self::sign_envelope(keys, &codec::encode(&envelope)))
+    }
+
+    fn sign_envelope(keys: &PublisherKeys, envelope: &[u8]) -> Bytes {
+        let mut bytes = [DOMAIN, &[FORMAT_VERSION], &keys.public().0, envelope].concat();
         bytes.extend(keys.signing.sign(&bytes).to_bytes());
-        Self::verify(bytes.into())
+        bytes.into()
     }
 
     /// Checks a root against the key that it names. The caller must check that this is the key it wants.
@@ -107,7 +113,8 @@ impl Root {
         if version != FORMAT_VERSION {
             return Err(Error::NewerFormat { what: "the index", found: version.into(), known: FORMAT_VERSION.into() });
         }
-        let envelope = codec::decode(rest, "a root's envelope")?;
+        let envelope: Envelope = codec::decode(rest, "a root's envelope")?;
+        Listing::check_all(&envelope.manifest)?;
         Ok(Self { publisher: PublicKey(publisher), envelope, bytes })
     }
 
@@ -142,7 +149,7 @@ impl Root {
 
     /// The place of the edition after this one.
     pub(crate) fn next(&self) -> Lineage {
-        Lineage { edition: Edition(self.edition().0 + 1), previous: Some(self.hash()) }
+        Lineage { edition: Edition(self.edition().0.saturating_add(1)), previous: Some(self.hash()) }
     }
 
     /// Whether this is `other`, or a later edition by a home that has `sent` it.

@@ -17,7 +17,7 @@ mod suggest;
 mod tests;
 
 pub use filter::parse_filter;
-pub use query::{MAX_QUERY_CHARS, MAX_QUERY_DEPTH, Query};
+pub use query::Query;
 pub use rank::{Ranking, rank};
 pub use results::{Hit, Results};
 pub use snippet::{Highlighter, Snippet};

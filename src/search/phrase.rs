@@ -5,9 +5,12 @@
 
 use super::clause::{Joint, Pattern};
 use super::lookup::Lookup;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::index::postings::{Context, Posting};
 use crate::index::{DocId, PASSAGE_WORDS, Run, terms};
+
+/// Twice those of the commonest word that is no stop word in 100 GB of English, by Zipf's law.
+const MAX_OCCURRENCES: usize = 1 << 26;
 
 /// Bits of a context that must have given values.
 #[derive(Clone, Copy, Default)]
@@ -136,8 +139,10 @@ pub(super) fn matches(pattern: &Pattern, lookup: &Lookup, among: Option<&[DocId]
 }
 
 fn starts_by(anchor: &Anchor, lookup: &Lookup, among: Option<&[DocId]>) -> Result<Vec<Start>> {
-    let mut starts = Vec::new();
+    let (mut starts, mut seen) = (Vec::new(), 0);
     lookup.lists(&anchor.term)?.occurrences(among, |posting, occurrences| {
+        seen += occurrences.len();
+        let occurrences = if seen > MAX_OCCURRENCES { &[] } else { occurrences };
         for occurrence in occurrences.iter().filter(|occurrence| anchor.to_match.holds(occurrence.context)) {
             starts.extend(occurrence.position.checked_sub(anchor.place).map(|position| Start {
                 doc: posting.doc,
@@ -148,6 +153,9 @@ fn starts_by(anchor: &Anchor, lookup: &Lookup, among: Option<&[DocId]>) -> Resul
             }));
         }
     })?;
+    if seen > MAX_OCCURRENCES {
+        return Err(Error::over_limit("the occurrences of a phrase's word in one run", "67 million"));
+    }
     Ok(starts)
 }
 

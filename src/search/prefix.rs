@@ -43,7 +43,7 @@ pub(super) fn completions<'a>(prefix: &str, lookups: impl Iterator<Item = &'a Lo
             let completes = if record.forms.0.is_empty() {
                 starts(term)
             } else {
-                record.forms.decode(term)?.iter().any(|form| starts(form))
+                record.forms.decode(term).try_fold(false, |any, form| form.map(|form| any || starts(&form)))?
             };
             if completes && terms::is_word(term) {
                 found.insert(String::from_utf8_lossy(term).into_owned());

@@ -10,9 +10,9 @@ use crate::index::Timestamp;
 use crate::text::{WordKind, Words};
 
 /// A query may be this many characters long, which is a pasted paragraph.
-pub const MAX_QUERY_CHARS: usize = 2000;
+const MAX_QUERY_CHARS: usize = 2000;
 /// Groups may nest this deep.
-pub const MAX_QUERY_DEPTH: usize = 32;
+const MAX_QUERY_DEPTH: usize = 32;
 
 /// A parsed query. It holds raw text, which each index analyses in its own way.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,6 +8,9 @@ use crate::index::record::Record;
 use crate::index::terms;
 use crate::text::printable_line;
 
+/// The spellings of one stem that are compared. An English stem has a dozen, and a Finnish one hundreds.
+const MAX_FORMS: usize = 1024;
+
 /// A word of the query that is in no document, and a word like it that is.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Suggestion {
@@ -30,17 +33,17 @@ pub(super) fn nearest<'a>(typed: &str, lookups: impl Iterator<Item = &'a Lookup<
     let mut near = Vec::new();
     for lookup in lookups {
         lookup.for_each_record(|term, record| {
-            for form in record
-                .forms
-                .decode(term)?
-                .into_iter()
-                .filter(|form| terms::is_word(form) && form.len().abs_diff(typed.len()) <= 4)
-            {
-                let word = String::from_utf8_lossy(&form).into_owned();
-                let slips = strsim::osa_distance(typed, &word);
-                if (1..=max_slips).contains(&slips) && is_live(lookup, term, &record)? {
-                    near.push((slips, Reverse(record.documents), word));
+            let mut forms = Vec::new();
+            for form in record.forms.decode(term).take(MAX_FORMS) {
+                let form = form?;
+                if terms::is_word(&form) && form.len().abs_diff(typed.len()) <= 4 {
+                    let word = String::from_utf8_lossy(&form).into_owned();
+                    forms.push((strsim::osa_distance(typed, &word), Reverse(record.documents), word));
                 }
+            }
+            let nearest = forms.into_iter().filter(|(slips, ..)| (1..=max_slips).contains(slips)).min();
+            if nearest.is_some() && is_live(lookup, term, &record)? {
+                near.extend(nearest);
             }
             Ok(())
         })?;

@@ -33,8 +33,8 @@ pub struct Listing {
     /// How many levels of lists lie between `top` and the run's own blocks.
     pub(super) depth: u8,
     pub(super) top: Group,
-    data_blocks: u32,
-    groups: u32,
+    pub(super) data_blocks: u32,
+    pub(super) groups: u32,
 }
 
 impl Listing {
@@ -68,6 +68,12 @@ impl Listing {
     /// A block that whoever holds the run holds.
     pub(crate) fn first_block(&self) -> BlockId {
         self.top.ids()[0]
+    }
+
+    /// Refuses an edition whose manifest would not fit in memory.
+    pub(crate) fn check_all(manifest: &[Self]) -> Result<()> {
+        let fits = manifest.iter().map(Self::groups).sum::<u64>() <= 2 * MAX_GROUPS as u64;
+        if fits { Ok(()) } else { Err(crate::Error::over_limit("one edition of the index", "256 GiB")) }
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -1,6 +1,8 @@
 //! Splitfiles: blocks in erasure-coded groups, the clear manifest that lists them, and recovery of lost slices.
 
 mod group;
+#[cfg(feature = "internals")]
+pub(crate) mod hostile;
 mod manifest;
 mod recovery;
 

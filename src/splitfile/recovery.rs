@@ -1,6 +1,6 @@
 //! Reading the manifest, and rebuilding a lost slice from the same slice of its siblings.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -68,6 +68,8 @@ impl Manifest {
             // A block lists at least 31 groups, which bounds what a hostile listing can make us fetch.
             let ids: Vec<_> = level.iter().flat_map(Group::data).copied().collect();
             ensure(ids.len() as u64 <= listing.groups() / 31 + 2, "a manifest is larger than it says")?;
+            // So the memory that a listing takes is no more than what its publisher has stored.
+            ensure(ids.iter().collect::<HashSet<_>>().len() == ids.len(), "a manifest repeats a block")?;
             run.add(level);
             let blocks = Mending { source, manifest: &run }.read_blocks(&ids).await?;
             level = parse_level(&blocks)?;

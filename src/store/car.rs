@@ -16,7 +16,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::root::Root;
 
 /// A block with these bytes says that the edition has been published, so that whoever imports it may serve it.
-const PUBLISHED: &[u8] = b"spinney published\0";
+pub(super) const PUBLISHED: &[u8] = b"spinney published\0";
 
 /// The library is asynchronous, and over a plain file it never has to wait.
 fn at_once<T>(work: impl Future<Output = Result<T, iroh_car::Error>>) -> io::Result<T> {

@@ -6,6 +6,8 @@ mod donated;
 #[cfg(test)]
 pub(crate) mod faults;
 pub(crate) mod files;
+#[cfg(feature = "internals")]
+pub(crate) mod hostile;
 mod pack;
 mod shelf;
 mod slots;

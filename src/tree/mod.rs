@@ -5,6 +5,8 @@
 //! decrypt any one of its children's pages.
 
 mod builder;
+#[cfg(feature = "internals")]
+pub(crate) mod hostile;
 mod node;
 mod reader;
 mod records;

@@ -129,6 +129,11 @@ impl Node {
     pub fn separator(&self, index: usize) -> &[u8] {
         self.separators.get(index)
     }
+
+    /// Both must have children.
+    pub fn precedes(&self, next: &Self) -> bool {
+        self.separator(self.len() - 1) < next.separator(0)
+    }
 }
 
 fn decode_separators(shared: &[u32], suffix_lengths: &[u32], reader: &mut ByteReader) -> Result<Strings> {

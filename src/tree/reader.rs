@@ -14,6 +14,8 @@ use crate::error::{Error, Result, ensure};
 
 /// Decoded nodes kept for each tree. They cover 4 GiB of leaves in about 30 MiB.
 const CACHED_NODES: NonZeroUsize = NonZeroUsize::new(256).expect("it is not zero");
+/// One descent may decode this many nodes of a level, and the largest run has about 20,000.
+const MAX_LEVEL_NODES: usize = 1 << 17;
 /// One descent may locate this many pages, which is 32 GiB of text.
 const MAX_LOCATED_PAGES: usize = 1 << 24;
 
@@ -135,19 +137,22 @@ impl TreeReader {
     }
 
     async fn load_nodes(&self, pages: &[PageRef], source: &dyn BlockSource) -> Result<Vec<Arc<Node>>> {
+        ensure(pages.len() <= MAX_LEVEL_NODES, "a level has too many nodes")?;
         let identities = pages.iter().map(PageRef::identity).collect::<Result<Vec<_>>>()?;
-        let mut nodes: Vec<_> = identities.iter().map(|identity| self.nodes.lock().get(identity).cloned()).collect();
-        let absent: Vec<_> = (0..pages.len()).filter(|&place| nodes[place].is_none()).collect();
-        let wanted: Vec<_> = absent.iter().map(|&place| pages[place].clone()).collect();
-        let mut memory = 0;
-        for (place, bytes) in absent.into_iter().zip(read_pages(&wanted, &self.node_key, source).await?) {
-            let node = Arc::new(Node::decode(&bytes)?);
+        let cached: Vec<_> = identities.iter().map(|identity| self.nodes.lock().get(identity).cloned()).collect();
+        let absent = pages.iter().zip(&cached).filter(|(_, node)| node.is_none()).map(|(page, _)| page.clone());
+        let mut fetched = read_pages(&absent.collect::<Vec<_>>(), &self.node_key, source).await?.into_iter();
+        let (mut nodes, mut memory) = (Vec::<Arc<Node>>::with_capacity(pages.len()), 0);
+        for (identity, node) in identities.into_iter().zip(cached) {
+            let node = node.map_or_else(|| Node::decode(&fetched.next().unwrap_or_default()).map(Arc::new), Ok)?;
+            // Otherwise a few nodes could be each other's children, and stand for billions.
+            ensure(node.len() > 0 && nodes.last().is_none_or(|last| last.precedes(&node)), "nodes are out of order")?;
             memory += node.memory();
             ensure(memory <= MAX_READ_BYTES, "a level's nodes are too large")?;
-            self.nodes.lock().put(identities[place], node.clone());
-            nodes[place] = Some(node);
+            self.nodes.lock().put(identity, node.clone());
+            nodes.push(node);
         }
-        Ok(nodes.into_iter().flatten().collect())
+        Ok(nodes)
     }
 }
 

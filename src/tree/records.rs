@@ -55,12 +55,13 @@ impl RecordPacker {
 /// Walks the records of one page.
 pub(crate) struct RecordReader<'a> {
     reader: ByteReader<'a>,
+    page_bytes: usize,
     key: Vec<u8>,
 }
 
 impl<'a> RecordReader<'a> {
     pub fn new(page: &'a [u8]) -> Self {
-        Self { reader: ByteReader(page), key: Vec::with_capacity(MAX_KEY_BYTES) }
+        Self { reader: ByteReader(page), page_bytes: page.len(), key: Vec::with_capacity(MAX_KEY_BYTES) }
     }
 
     /// The next key and value.
@@ -68,6 +69,8 @@ impl<'a> RecordReader<'a> {
         if self.reader.is_empty() {
             return Ok(None);
         }
+        // Each look-up walks its page from the start.
+        ensure(self.page_bytes - self.reader.0.len() < PAGE_BYTES + MAX_GROWTH_BYTES, "a page has too many records")?;
         let (shared, suffix) = (usize::from(self.reader.byte()?), self.reader.prefixed()?);
         ensure(shared <= self.key.len() && shared + suffix.len() <= MAX_KEY_BYTES, "a record's key is too long")?;
         self.key.truncate(shared);

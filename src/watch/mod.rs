@@ -71,7 +71,10 @@ impl Client {
             let mut is_under_way = false;
             loop {
                 let (own, own_update) = (index.clone(), update.clone());
-                let configured = tokio::select! { configured = blocking(move || configure(&own, &own_update)) => configured, () = stop.clone() => return Ok(()) };
+                let configured = tokio::select! {
+                    configured = blocking(move || configure(&own, &own_update)) => configured,
+                    () = stop.clone() => return Ok(()),
+                };
                 let (draft, report) = match configured {
                     Err(Error::Busy(_)) => continue,
                     // Another command has retired the index, or dropped its last source.

@@ -7,7 +7,7 @@ use futures::executor::block_on;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
-use spinney::search::{NamedIndex, search};
+use spinney::internals::{NamedIndex, search};
 use spinney::{Home, Query, Update};
 
 #[test]

@@ -1,9 +1,12 @@
 //! The whole product, through the binary and the public API. Every socket is on loopback.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
 
+mod architecture;
 mod bad_input;
 mod editions;
 mod forgetting;
+mod format_1;
+mod manual;
 mod network;
 mod operators;
 mod providers;

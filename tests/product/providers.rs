@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::{Value, json};
-use spinney::net::{NoAnswer, NodeId, Reply, Transport, dialer};
-use spinney::{Address, Client, Home, Meter, Query};
+use spinney::internals::{NoAnswer, Reply, Transport, dialer};
+use spinney::operating::NodeId;
+use spinney::{Address, Client, Home, Query, SearchOptions};
 use spinney_simulations::User;
 
 use crate::{assert_refused, eventually, folder, found, http, large_corpus, lines, sandbox, user_with};
@@ -98,7 +99,7 @@ fn an_indexer_finds_providers_and_a_gateway_serves_only_what_is_published() {
     let link = publisher.publish(&invitation, "docs").unwrap();
     assert_eq!(link.parse::<spinney::Link>().unwrap().addresses[0].to_string(), own.address);
     let block = get(&format!("/ipfs/{cid}?format=raw"));
-    assert_eq!(spinney::block::Block::new(block.body.into()).unwrap().id().cid().to_string(), cid);
+    assert_eq!(spinney::blocks::Block::new(block.body.into()).unwrap().id().cid().to_string(), cid);
     assert!(
         block.head.contains("content-type: application/vnd.ipld.raw") && block.head.contains("attachment"),
         "{}",
@@ -242,10 +243,14 @@ async fn assist_takes_one_round_and_a_cheating_provider_changes_no_hit() {
     let search = async |text: &str, change: Box<dyn Fn(Bytes) -> Bytes + Send + Sync>| {
         let client = Client::new(Home::open(sandbox.path("cheated")).unwrap())
             .with_transport(Arc::new(Cheat { inner: dialer(), change }));
-        let (query, meter) = (Query::parse(text).unwrap(), Meter::default());
-        let mut searcher =
-            client.assisted_searcher(&[link.parse().unwrap()], false, Some((&query, 10)), &meter).await.unwrap();
-        let outcome = searcher.search(&query, 10, &meter, |_| {}).await;
+        let query = Query::parse(text).unwrap();
+        let options = SearchOptions {
+            assist: true,
+            first_search: Some((query.clone(), 10)),
+            ..SearchOptions::uncached([link.parse().unwrap()])
+        };
+        let mut searcher = client.searcher(&options).await.unwrap();
+        let outcome = searcher.search_metered(&query, 10, &options.meter, |_| {}).await;
         (outcome.results.hits, outcome.cost.rounds)
     };
     let for_another_query = Arc::new(Mutex::new(Bytes::new()));

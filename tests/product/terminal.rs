@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use serde_json::json;
-use spinney::text::is_unprintable;
+use spinney::searching::is_unprintable;
 use spinney_simulations::Run;
 
 use crate::{assert_refused, folder, large_corpus, sandbox, urls, user_with};

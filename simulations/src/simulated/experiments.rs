@@ -10,12 +10,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use serde::Deserialize;
-use spinney::block::{BLOCK_BYTES, BlockSource, Slice};
-use spinney::client::Cost;
-use spinney::index::Snapshot;
-use spinney::search::{NamedIndex, rank};
-use spinney::splitfile::Group;
-use spinney::{Meter, Target};
+use spinney::blocks::{BLOCK_BYTES, BlockSource, Slice};
+use spinney::internals::{NamedIndex, rank};
+use spinney::operating::Group;
+use spinney::searching::{Cost, Snapshot};
+use spinney::{SearchOptions, Target};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::fixture::{Fixture, LIMIT};
@@ -70,7 +69,7 @@ impl Experiment {
                 simulate(async { faults(world(nodes, None).await?, lying, stalling, max_slowdown, report).await })
             }
             Self::Partition { nodes, subscribers, minutes, max_seconds } => {
-                let tick = spinney::net::Policy::default().tick;
+                let tick = spinney::operating::Policy::default().tick;
                 simulate(async {
                     partition(
                         world(nodes, Some(tick)).await?,
@@ -110,7 +109,7 @@ fn right(costs: &[Option<Cost>]) -> String {
 
 /// For each data block, the hosts that would hold it if it were kept as plain copies on the closest nodes.
 fn plain_holders(world: &World, groups: &[Group]) -> Vec<Vec<usize>> {
-    let closest = |id: &spinney::block::BlockId| {
+    let closest = |id: &spinney::blocks::BlockId| {
         let mut hosts: Vec<_> =
             world.nodes.iter().map(|(&host, node)| (node.id.distance(id.as_bytes()), host)).collect();
         hosts.sort_unstable();
@@ -250,7 +249,7 @@ async fn partition(
     let mut followers = Vec::new();
     for number in 0..subscribers {
         let (host, reader) = world.subscriber(&link).await?;
-        followers.push(reader.searcher(&[], false, &Meter::default()).await?.into_only()?);
+        followers.push(reader.searcher(&SearchOptions::uncached([])).await?.into_only()?);
         cut_off.extend((number % 2 == 1).then_some(host));
     }
     let set_side = |side| cut_off.iter().for_each(|&host| world.wires.0.lock().hosts[host].side = side);
@@ -263,7 +262,7 @@ async fn partition(
         set_side(false);
         Ok((published, Instant::now()))
     };
-    let follow = async |follower: &mut spinney::client::OpenIndex| {
+    let follow = async |follower: &mut spinney::searching::OpenIndex| {
         Ok::<_, anyhow::Error>((
             timeout(length + 10 * max_wait, follower.next_edition()).await??.edition(),
             Instant::now(),
@@ -340,7 +339,7 @@ async fn depth(world: World<'_>, report: &mut Report) -> Result<()> {
     };
     rows.push(("Nothing", of_costs(world.search(&stranger, &target, usize::MAX).await?)));
 
-    let opened = stranger.searcher(&target, false, &Meter::default()).await?.into_only()?.newest().await?;
+    let opened = stranger.searcher(&SearchOptions::uncached(target.clone())).await?.into_only()?.newest().await?;
     for (label, holds_nodes) in [("The root", false), ("The root and the layer below", true)] {
         let mut samples: [Samples; 2] = Default::default();
         for (query, _) in &world.fixture.queries {

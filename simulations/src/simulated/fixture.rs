@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use futures::executor::block_on;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use spinney::search::{Hit, NamedIndex, search};
+use spinney::internals::{NamedIndex, search};
+use spinney::searching::Hit;
 use spinney::{Home, Name, Query, Update};
 use tempfile::TempDir;
 
@@ -59,7 +60,7 @@ impl Fixture {
             }));
         }
         source.flush()?;
-        fixture.data_blocks = fixture.update()? / spinney::block::BLOCK_BYTES as u64;
+        fixture.data_blocks = fixture.update()? / spinney::blocks::BLOCK_BYTES as u64;
         ensure!(fixture.data_blocks >= data_blocks, "the index has only {} data blocks", fixture.data_blocks);
 
         let index = [NamedIndex {

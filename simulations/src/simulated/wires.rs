@@ -12,7 +12,8 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde::Deserialize;
 use spinney::Address;
-use spinney::net::{Handler, NoAnswer, NodeId, Reply, Transport};
+use spinney::internals::{Handler, NoAnswer, Reply, Transport};
+use spinney::operating::NodeId;
 use tokio::time::{Instant, sleep, sleep_until};
 
 /// How long the real transport takes to give up on a handshake, and on an open connection.

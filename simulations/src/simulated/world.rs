@@ -7,11 +7,10 @@ use std::time::Duration;
 use anyhow::Result;
 use rand::RngExt;
 use rand::seq::SliceRandom;
-use spinney::client::Cost;
-use spinney::net::{NodeId, Participant, Policy, Purpose, Rates, Setup};
-use spinney::splitfile::Group;
-use spinney::store::{BlockPool, Store};
-use spinney::{Client, Home, Invitation, Link, Meter, Target};
+use spinney::internals::{BlockPool, Participant, Setup, Store};
+use spinney::operating::{Group, NodeId, Policy, Purpose, Rates};
+use spinney::searching::Cost;
+use spinney::{Client, Home, Invitation, Link, SearchOptions, Target};
 use tokio::task::JoinHandle;
 
 use super::fixture::{Fixture, LIMIT};
@@ -175,9 +174,9 @@ impl<'a> World<'a> {
         let mut costs = Vec::new();
         for (query, hits) in self.fixture.queries.iter().take(queries) {
             tokio::time::sleep(THINKING_TIME).await;
-            let meter = Meter::default();
-            let mut searcher = reader.searcher(targets, false, &meter).await?;
-            let outcome = searcher.search(query, LIMIT, &meter, |_| {}).await;
+            let options = SearchOptions::uncached(targets);
+            let mut searcher = reader.searcher(&options).await?;
+            let outcome = searcher.search_metered(query, LIMIT, &options.meter, |_| {}).await;
             searcher.settle().await;
             costs.push((outcome.results.is_complete() && outcome.results.hits == *hits).then_some(outcome.cost));
         }

@@ -3,8 +3,7 @@
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use ratatui::widgets::ListState;
 use spinney::Searcher;
-use spinney::search::Hit;
-use spinney::text::printable_line;
+use spinney::searching::{Hit, printable_line};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::worker::{News, Preview, Search, Wish};
@@ -153,7 +152,7 @@ impl State {
             (KeyCode::Delete, _) => self.delete(self.cursor, right),
             (KeyCode::Char('w'), true) => self.delete(word_start, self.cursor),
             (KeyCode::Char('u'), true) => self.delete(0, self.cursor),
-            (KeyCode::Char(character), false) if !spinney::text::is_unprintable(character) => {
+            (KeyCode::Char(character), false) if !spinney::searching::is_unprintable(character) => {
                 self.insert(&character.to_string())
             }
             _ => {}

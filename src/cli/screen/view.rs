@@ -7,8 +7,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, HighlightSpacing, List, ListItem, Padding, Paragraph};
-use spinney::search::Hit;
-use spinney::text::printable_line;
+use spinney::searching::{Hit, printable_line};
 use unicode_width::UnicodeWidthStr;
 
 use super::state::State;

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
+use spinney::Searcher;
 use spinney::log::Offset;
-use spinney::search::{Highlighter, Hit};
-use spinney::text::printable_text;
-use spinney::{Meter, Searcher};
+use spinney::searching::{Highlighter, Hit, Meter, printable_text};
 use tokio::sync::{mpsc, watch};
 
 use crate::cli::search::{advice, parse_query, summary};
@@ -94,8 +93,10 @@ impl Worker {
         };
         self.searcher.indexes.iter_mut().zip(&search.enabled).for_each(|(index, &enabled)| index.enabled = enabled);
         let (meter, news) = (Meter::default(), &self.news);
-        let mut outcome =
-            self.searcher.search(&query, search.limit, &meter, |hits| _ = news.send(News::Titles(hits.to_vec()))).await;
+        let mut outcome = self
+            .searcher
+            .search_metered(&query, search.limit, &meter, |hits| _ = news.send(News::Titles(hits.to_vec())))
+            .await;
         // The last word may be half typed, so before saying that nothing matches, try it as a prefix.
         if outcome.results.total == 0
             && outcome.results.is_complete()
@@ -104,7 +105,7 @@ impl Worker {
         {
             let retried = self
                 .searcher
-                .search(&unfinished, search.limit, &meter, |hits| _ = news.send(News::Titles(hits.to_vec())))
+                .search_metered(&unfinished, search.limit, &meter, |hits| _ = news.send(News::Titles(hits.to_vec())))
                 .await;
             outcome = if retried.results.total > 0 { retried } else { outcome };
         }

@@ -42,7 +42,7 @@ fn join<'a>(pieces: &[Entry<'a>], writer: &'a mut ListWriter, forms: &'a mut Vec
     if pieces.iter().all(|piece| piece.forms.0 == pieces[0].forms.0) {
         forms.extend_from_slice(pieces[0].forms.0);
     } else {
-        let mut spellings = pieces.iter().map(|piece| piece.forms.decode(term)).collect::<Result<Vec<_>>>()?.concat();
+        let mut spellings = pieces.iter().flat_map(|piece| piece.forms.decode(term)).collect::<Result<Vec<_>>>()?;
         spellings.sort_unstable();
         spellings.dedup();
         Forms::encode(term, &spellings, forms);

@@ -214,8 +214,8 @@ impl<'a> Sorter<'a> {
         std::iter::successors(first, |last| (last.end < terms.end).then(|| last.end..end_of(last.end))).collect()
     }
 
-    /// The occurrences of a range of terms, by term and then by document but for extras, in the memory of an earlier range's. A range
-    /// has all the pairs or none.
+    /// The occurrences of a range of terms, by term and then by document but for extras, in the memory of an
+    /// earlier range's. A range has all the pairs or none.
     pub fn sort(&mut self, terms: &Range<usize>, earlier: Vec<Packed>) -> Vec<Packed> {
         let (floor, mut places) =
             (self.bounds[terms.start], earlier.into_iter().map(|packed| AtomicU64::new(packed.0)).collect::<Vec<_>>());
