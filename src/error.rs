@@ -65,7 +65,7 @@ pub enum Error {
     UnknownAnalyser(String),
     #[error("unknown language {found:?}; use one of {known}")]
     UnknownLanguage { found: String, known: String },
-    #[error("this is not a valid {what}: {why}; copy it again, whole")]
+    #[error("this is not a valid {what}: {why}")]
     BadTicket { what: &'static str, why: &'static str },
     #[error("{0:?} is not an address; write it as HOST:PORT, such as example.org:7467 or [::1]:7467")]
     BadAddress(String),

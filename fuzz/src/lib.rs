@@ -22,6 +22,8 @@ macro_rules! target {
     () => {
         static PARSER: std::sync::LazyLock<&spinney::internals::Parser> =
             std::sync::LazyLock::new(|| $crate::seeded(env!("CARGO_BIN_NAME")));
-        libfuzzer_sys::fuzz_target!(init: _ = *PARSER, |bytes: &[u8]| _ = (PARSER.read)(bytes));
+        libfuzzer_sys::fuzz_target!(init: { std::sync::LazyLock::force(&PARSER); }, |bytes: &[u8]| {
+            _ = (PARSER.read)(bytes);
+        });
     };
 }

@@ -9,13 +9,15 @@ use serde_json::Value;
 use spinney_simulations::{Background, Samples, Sandbox, User};
 
 use crate::corpus::{Corpus, INDEX};
-use crate::table::{header, row};
+use crate::table::{bold_if, header, judged, row};
 use crate::usage::Usage;
 
 const REPEATS: usize = 7;
 const NODES: usize = 4;
 const SUBSCRIPTIONS: usize = 20;
 const PHRASE_WORDS: usize = 30;
+const TARGET_MIB: f64 = 512.0;
+const TARGET_MB_PER_SECOND: f64 = 100.0;
 
 /// One corpus's labelled cells.
 #[derive(Default)]
@@ -37,12 +39,23 @@ impl Column {
         Ok(())
     }
 
-    /// Gives the command's result. If that counts bytes in the field `moved`, their rate is noted too.
-    fn once(&mut self, label: &'static str, user: &User, arguments: &[&str], moved: Option<&str>) -> Result<Value> {
+    fn once(&mut self, label: &'static str, user: &User, arguments: &[&str]) -> Result<()> {
+        self.moving(label, user, arguments, |_| None).map(drop)
+    }
+
+    /// Gives the command's result. If `moved` tells from it how many bytes crossed the network, their rate is noted.
+    fn moving(
+        &mut self,
+        label: &'static str,
+        user: &User,
+        arguments: &[&str],
+        moved: impl Fn(&Value) -> Option<f64>,
+    ) -> Result<Value> {
         let Usage { run, seconds, mebibytes } = Usage::of(&user.command(&[&["--json"], arguments].concat()))?;
-        let (result, mut cell) = (run.result()?, format!("{:.0} ms, {mebibytes:.0} MiB", seconds * 1000.0));
-        if let Some(field) = moved {
-            cell += &format!(", {:.0} MB/s", result[field].as_f64().context("no bytes counted")? / 1e6 / seconds);
+        let (result, mut cell) =
+            (run.result()?, format!("{:.0} ms, {} MiB", seconds * 1000.0, judged(mebibytes, 0, TARGET_MIB)));
+        if let Some(rate) = moved(&result).map(|bytes| bytes / 1e6 / seconds) {
+            cell += &format!(", {} MB/s", bold_if(rate < TARGET_MB_PER_SECOND, format!("{rate:.0}")));
         }
         self.0.push((label, cell));
         Ok(result)
@@ -88,34 +101,37 @@ fn reading(column: &mut Column, publisher: &User, word: &str, url: &str) -> Resu
     column.note("The full-screen client opens", Samples(opened));
     column.note("It shows hits for a typed word", Samples(answered));
     column.repeated("`show`", publisher, &["show", url])?;
-    column.once("`log`, all of it", publisher, &["log", INDEX], None)?;
+    column.once("`log`, all of it", publisher, &["log", INDEX])?;
     column.repeated("`blocks`", publisher, &["blocks", INDEX])
 }
 
 fn networking(column: &mut Column, sandbox: &Sandbox, publisher: &User, word: &str, url: &str) -> Result<()> {
     let ((_nodes, invitation), [reader, mirror, operator]) =
         (sandbox.network(NODES)?, ["reader", "mirror", "node-0"].map(|name| sandbox.user(name)));
-    column.once("`join`", publisher, &["join", &invitation], None)?;
-    let published = column.once("`publish`", publisher, &["publish", INDEX], Some("sent_bytes"))?;
+    column.once("`join`", publisher, &["join", &invitation])?;
+    let published =
+        column.moving("`publish`", publisher, &["publish", INDEX], |result| result["sent_bytes"].as_f64())?;
     let link = published["link"].as_str().context("no link")?;
-    column.once("`publish`, with nothing changed", publisher, &["publish", INDEX], None)?;
-    column.once("`subscribe`", &reader, &["subscribe", link], None)?;
+    column.once("`publish`, with nothing changed", publisher, &["publish", INDEX])?;
+    column.once("`subscribe`", &reader, &["subscribe", link])?;
     column.repeated("`search --no-cache`, subscribed, with no node", &reader, &["search", "--no-cache", word])?;
-    column.once("`show`, subscribed", &reader, &["show", url], None)?;
+    column.once("`show`, subscribed", &reader, &["show", url])?;
     column.repeated("`check`", &reader, &["check", INDEX])?;
     column.repeated("`status`", &operator, &["status"])?;
     column.repeated("`peers`", &operator, &["peers"])?;
-    column.once("`mirror`", &mirror, &["mirror", link], Some("bytes"))?;
-    column.once("`unmirror`", &mirror, &["unmirror", INDEX], None)?;
-    column.once("`unsubscribe`", &reader, &["unsubscribe", INDEX], None)?;
+    // A mirror makes its own check blocks.
+    let data_bytes = publisher.json(&["index", INDEX])?["data_bytes"].as_f64();
+    column.moving("`mirror`", &mirror, &["mirror", link], |_| data_bytes)?;
+    column.once("`unmirror`", &mirror, &["unmirror", INDEX])?;
+    column.once("`unsubscribe`", &reader, &["unsubscribe", INDEX])?;
     let seed = sandbox.path("seed").display().to_string();
-    column.once("`key export`", publisher, &["key", "export", &seed], None)?;
+    column.once("`key export`", publisher, &["key", "export", &seed])?;
     let heir = sandbox.user("heir");
     heir.json(&["key", "import", &seed])?;
     heir.json(&["join", &invitation])?;
-    column.once("`recover`", &heir, &["recover", INDEX], None)?;
-    column.once("`evict`", &operator, &["evict", link], None)?;
-    column.once("`retire`", &heir, &["retire", INDEX], None).map(drop)
+    column.once("`recover`", &heir, &["recover", INDEX])?;
+    column.once("`evict`", &operator, &["evict", link])?;
+    column.once("`retire`", &heir, &["retire", INDEX])
 }
 
 fn many_subscriptions(column: &mut Column, sandbox: &Sandbox, corpus: &Corpus, word: &str) -> Result<()> {
@@ -136,10 +152,10 @@ fn measure(new_sandbox: impl Fn() -> Result<Sandbox>, corpus: &Corpus) -> Result
     let url = hit["url"].as_str().context("no hit")?;
     reading(&mut column, &publisher, &word, url)?;
     networking(&mut column, &sandbox, &publisher, &word, url)?;
-    column.once("`export`", &publisher, &["export", INDEX, &car], None)?;
-    column.once("`import`", &sandbox.user("importer"), &["import", &car], None)?;
-    column.once("`remove` one document", &publisher, &["remove", INDEX, url], None)?;
-    column.once("`remove --purge`, which is a merge", &publisher, &["remove", INDEX, "--purge"], None)?;
+    column.once("`export`", &publisher, &["export", INDEX, &car])?;
+    column.once("`import`", &sandbox.user("importer"), &["import", &car])?;
+    column.once("`remove` one document", &publisher, &["remove", INDEX, url])?;
+    column.once("`remove --purge`, which is a merge", &publisher, &["remove", INDEX, "--purge"])?;
     drop(sandbox);
     many_subscriptions(&mut column, &new_sandbox()?, corpus, &word)?;
     Ok(column)

@@ -1,5 +1,5 @@
 //! The engines that spinney is measured beside, each set up for the same job: English stemming, positions, stored
-//! text, and the top 10 with titles, URLs, snippets and a count.
+//! text, and the top 10 with titles, URLs and snippets.
 
 use std::fmt;
 use std::fs::File;
@@ -11,7 +11,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use rusqlite::Connection;
 use serde::Deserialize;
-use tantivy::collector::{Count, TopDocs};
+use tantivy::collector::TopDocs;
 use tantivy::query::QueryParser;
 use tantivy::schema::{IndexRecordOption, STORED, Schema, TextFieldIndexing, TextOptions, Value};
 use tantivy::snippet::SnippetGenerator;
@@ -114,7 +114,7 @@ fn open_tantivy(folder: &Path) -> Result<Search> {
     let parser = QueryParser::for_index(&index, vec![title, body]);
     Ok(Box::new(move |text, any| {
         let query = parser.parse_query(&quoted(text, any))?;
-        let (top, _total) = searcher.search(&query, &(TopDocs::with_limit(LIMIT).order_by_score(), Count))?;
+        let top = searcher.search(&query, &TopDocs::with_limit(LIMIT).order_by_score())?;
         let snippets = SnippetGenerator::create(&searcher, &query, body)?;
         let hit = |(_, address)| {
             let document: TantivyDocument = searcher.doc(address)?;

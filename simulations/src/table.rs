@@ -17,7 +17,11 @@ pub fn row(label: &str, cells: &[String]) {
 
 /// A figure, in bold if it is over its target.
 pub fn judged(value: f64, decimals: usize, target: f64) -> String {
-    if value > target { format!("**{value:.decimals$}**") } else { format!("{value:.decimals$}") }
+    bold_if(value > target, format!("{value:.decimals$}"))
+}
+
+pub fn bold_if(misses: bool, figure: String) -> String {
+    if misses { format!("**{figure}**") } else { figure }
 }
 
 /// Plots each contender's queries from the cheapest to the 95th percentile, if there is a folder of docs to put it in.

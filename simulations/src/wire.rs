@@ -10,9 +10,12 @@ use spinney_simulations::{DONATION, Run, Samples, Sandbox, User};
 
 use crate::corpus::{self, Corpus, INDEX, Query};
 use crate::delay::DelayProxy;
-use crate::table::{header, plot_percentiles, row};
+use crate::table::{header, judged, plot_percentiles, row};
 
 const NODES: usize = 8;
+/// For a subscriber, at the median and the 95th percentile.
+const TARGET_ROUNDS: [f64; 2] = [1.0, 2.0];
+const TARGET_KIB: [f64; 2] = [64.0, 256.0];
 const RTT: Duration = Duration::from_millis(100);
 /// One query in this many is also timed behind the delay.
 const DELAYED_STRIDE: usize = 4;
@@ -61,7 +64,7 @@ fn operator_queries(queries: &[Query]) -> Vec<(&'static str, Vec<Query>)> {
         made("`a OR b`", |a, b| format!("{a} OR {b}")),
         made("`a -b`", |a, b| format!("{a} -{b}")),
         made("`prefix*`", |a, _| format!("{}*", &a[..a.floor_char_boundary(a.len().saturating_sub(2).max(3))])),
-        made("`a` with filters", |a, _| format!("{a} after:2020-01-01 -tag:draft -site:example.org")),
+        made("`a` with filters", |a, _| format!("{a} -before:2020-01-01 -tag:draft -site:example.org")),
     ]
 }
 
@@ -90,7 +93,18 @@ pub fn run(sandbox: &Sandbox, corpus: &Corpus, pagefind_folder: Option<&Path>, d
     let prefetched = subscribe(&reader, &publisher.publish(&invitation, INDEX)?)?;
     header(&[&corpus.name(), "Rounds to titles", "Rounds to snippets", "KiB"]);
     let subscribed = Costs::of(&reader, &publisher, &[], &queries)?;
-    subscribed.print(&format!("Subscribed, {:.0} KiB prefetched", prefetched / 1024.0), "rounds_to_titles");
+    let judge = |field, unit, decimals, targets: [f64; 2]| {
+        let figure = |percent, target| judged(subscribed.field(field, unit).percentile(percent), decimals, target);
+        format!("{} / {}", figure(50, targets[0]), figure(95, targets[1]))
+    };
+    row(
+        &format!("Subscribed, {:.0} KiB prefetched", prefetched / 1024.0),
+        &[
+            judge("rounds_to_titles", 1.0, 0, TARGET_ROUNDS),
+            subscribed.field("rounds", 1.0).spread(0),
+            judge("bytes", 1024.0, 1, TARGET_KIB),
+        ],
+    );
     for (class, queries) in operator_queries(&queries) {
         Costs::of(&reader, &publisher, &[], &queries)?.print(&format!("Subscribed, {class}"), "rounds_to_titles");
     }

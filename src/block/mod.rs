@@ -13,8 +13,8 @@ pub(crate) use seal::{BATCH_BLOCKS, BATCH_BYTES, Salt};
 use serde::{Deserialize, Serialize};
 pub(crate) use slice::ProvenSlice;
 pub use slice::Slice;
+pub(crate) use source::{BULK_READ_BLOCKS, Fallback, Keeper, fill_gaps};
 pub use source::{BlockSink, BlockSource, MemoryBlocks};
-pub(crate) use source::{Fallback, Keeper, fill_gaps};
 
 /// The size of every block, which is Freenet's.
 pub const BLOCK_BYTES: usize = 32 * 1024;

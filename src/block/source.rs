@@ -10,6 +10,9 @@ use parking_lot::Mutex;
 use super::{Block, BlockId, Slice};
 use crate::error::{Error, Result};
 
+/// Whole blocks that are asked for at once: 4 MiB.
+pub(crate) const BULK_READ_BLOCKS: usize = 128;
+
 /// Gives verified slices of blocks.
 #[async_trait]
 pub trait BlockSource: Send + Sync {
@@ -19,6 +22,11 @@ pub trait BlockSource: Send + Sync {
     /// Whether a further round costs next to nothing, so that it pays to read less at a time.
     fn rounds_are_free(&self) -> bool {
         false
+    }
+
+    /// Hears that a reader will hold this many bytes of pages, and may refuse. Few blocks can stand for many pages.
+    fn reserve(&self, _bytes: usize) -> Result<()> {
+        Ok(())
     }
 
     /// Reads a batch, and fails with the blocks that are out of reach.

@@ -13,7 +13,7 @@ use super::config::{NodeArguments, Time, Typed};
 #[derive(Parser)]
 #[command(version, after_help = MAIN_HELP)]
 pub struct Arguments {
-    /// The data folder [default: the platform's]
+    /// The data folder [default: the platform's, which on Linux is ~/.local/share/spinney]
     #[arg(long, global = true, env = "SPINNEY_HOME", value_name = "DIR", help_heading = "Everywhere")]
     pub home: Option<PathBuf>,
     /// Print JSON Lines, with the result last

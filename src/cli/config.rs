@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Deserialize;
 use spinney::operating::{Gateway, IndexerPolicy, NodeId, Policy, Rates, Shard};
 use spinney::{Address, NodeConfig};
@@ -69,6 +70,10 @@ impl FromStr for Time {
     }
 }
 
+fn level_parser() -> impl TypedValueParser<Value = Typed<tracing::Level>> {
+    PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|level| level.parse())
+}
+
 #[derive(clap::Args, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct NodeArguments {
@@ -127,8 +132,8 @@ pub struct NodeArguments {
     /// How long an indexer remembers a publisher that does not answer [default: 24h]
     #[arg(long, value_name = "TIME")]
     provider_expiry: Option<Typed<Time>>,
-    /// error, warn, info or debug [default: info]
-    #[arg(long, value_name = "LEVEL")]
+    /// How much to log [default: info]
+    #[arg(long, value_name = "LEVEL", ignore_case = true, value_parser = level_parser())]
     pub log: Option<Typed<tracing::Level>>,
     /// How long a silent node may take to come back before its pieces are made again [default: 10m]
     #[arg(long, value_name = "TIME")]

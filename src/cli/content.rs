@@ -12,7 +12,7 @@ use super::gateway::multiaddrs;
 use super::output::{BOLD, DIM, Output, Progress, complain, count, size};
 
 fn print_mirrored(mirrored: &Mirrored, output: Output) -> Result<()> {
-    let Mirrored { name, edition, blocks, bytes, keyless } = mirrored;
+    let Mirrored { name, edition, blocks, bytes, keyless, .. } = mirrored;
     let keys = if *keyless { " It has no keys; `spinney subscribe LINK` makes it searchable." } else { "" };
     Ok(output.result(mirrored, || {
         format!("{BOLD}{name}{BOLD:#} mirrors edition {edition}: {}, {}.{keys}", count(*blocks, "block"), size(*bytes))

@@ -204,7 +204,7 @@ pub async fn list(client: &Client, output: Output) -> Result<Exit> {
 }
 
 async fn describe(client: &Client, name: &Name, width: usize) -> spinney::Result<(serde_json::Value, String)> {
-    let Listed { kind, publisher, edition, snapshot } = client.listed(name).await?;
+    let Listed { kind, publisher, edition, snapshot, .. } = client.listed(name).await?;
     let (documents, time) = (snapshot.as_ref().map(Snapshot::documents), snapshot.as_ref().map(Snapshot::time));
     let sources = if kind == IndexKind::Index { client.home().index(name).sources()? } else { Vec::new() };
     let (label, is_retired) = (format!("{kind:?}").to_lowercase(), snapshot.as_ref().is_some_and(Snapshot::is_retired));

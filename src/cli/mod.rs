@@ -112,7 +112,7 @@ async fn dispatch(Arguments { home, json, peers, command }: Arguments) -> Result
         Command::Recover { name } => network::recover(&client()?, &name, output).await,
         Command::Invite => network::invite(&client()?, output).await,
         Command::Join { invitation } => network::join(&client()?, &invitation, output).await,
-        Command::Completions { shell } => manual::completions(shell),
+        Command::Completions { shell } => manual::completions(shell, output),
         Command::Man { folder } => manual::pages(folder.as_deref(), output),
         Command::Status => operator::status(&client()?, output).await,
         Command::Peers => operator::peers(&client()?, output).await,

@@ -25,7 +25,7 @@ pub async fn publish_with_progress(client: &Client, name: &str) -> Result<Publis
 }
 
 pub async fn publish(client: &Client, name: &str, output: Output) -> Result<()> {
-    let Published { link, placed } = publish_with_progress(client, name).await?;
+    let Published { link, placed, .. } = publish_with_progress(client, name).await?;
     if placed.refusals > 0 {
         complain(
             "note",

@@ -202,7 +202,7 @@ fn picture(groups: &[GroupHealth]) -> String {
 
 pub async fn check(client: &Client, index: &str, repair: bool, output: Output) -> Result<Exit> {
     let progress = Progress::counting("Groups");
-    let Checked { edition, groups, nodes, repaired } =
+    let Checked { edition, groups, nodes, repaired, .. } =
         client.check(&index.parse()?, repair, &|done, total| progress.set(done, Some(total))).await?;
     drop(progress);
     let lost = groups.iter().filter(|health| health.spare_blocks().is_none()).count();

@@ -26,7 +26,7 @@ use crate::search::{NamedIndex, Query, search};
 use crate::store::Shelved;
 
 /// A provider finds this many hits at most. The text of more would not fit in its answer.
-const MAX_LIMIT: usize = 200;
+const MAX_HITS: usize = 200;
 /// A question is padded to a multiple of this, so that its length says little.
 const PADDING_BYTES: usize = 128;
 /// The size of answer that a reader allows time for. One from a bare link is about half of it.
@@ -184,7 +184,7 @@ impl Assistable {
         let recorder = Arc::new(Recorder { shelved: self.shelved.clone(), held, touched: Mutex::default() });
         let access = if wish.with_text { self.access.clone() } else { self.access.without_text() };
         let snapshot = Snapshot::open(self.shelved.root.clone(), &access, recorder.clone()).await.ok()?;
-        search(&[NamedIndex { name: String::new(), snapshot }], &query, wish.limit.clamp(1, MAX_LIMIT)).await;
+        search(&[NamedIndex { name: String::new(), snapshot }], &query, wish.limit.clamp(1, MAX_HITS)).await;
         let prove = |slice: &Slice| Some((*slice, slice.prove(&self.shelved.packs.block(slice.block())?)));
         Some(codec::encode(&recorder.touched.lock().iter().filter_map(prove).collect::<Answer>()))
     }

@@ -30,6 +30,7 @@ const MAX_SOCKET_PATH: usize = 103;
 
 /// What a running node says of itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct NodeInfo {
     /// Its key.
     pub id: NodeId,

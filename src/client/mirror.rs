@@ -19,6 +19,7 @@ use crate::store::{PackWriter, Packs, car};
 
 /// A mirror, and the edition that it holds.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Mirrored {
     /// Its name in this home.
     pub name: String,

@@ -57,6 +57,7 @@ impl SearchOptions {
 }
 
 /// What a home holds under a name.
+#[non_exhaustive]
 pub struct Listed {
     /// An index of its own, a subscription or a mirror.
     pub kind: IndexKind,

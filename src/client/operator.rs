@@ -20,6 +20,7 @@ const GROUPS_PER_SURVEY: usize = 256;
 
 /// All that a running node says of its health.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct NodeStatus {
     /// Who it is, its members and its quota.
     pub info: NodeInfo,
@@ -37,6 +38,7 @@ pub struct NodeStatus {
 
 /// The health of an edition on the network.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Checked {
     /// The newest edition that the nodes have.
     pub edition: Edition,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::block::{BLOCK_BYTES, BlockId, BlockSource, Keeper, MemoryBlocks};
+use crate::block::{BLOCK_BYTES, BULK_READ_BLOCKS, BlockId, BlockSource, Keeper, MemoryBlocks};
 use crate::error::Result;
 use crate::index::{RunReader, Snapshot};
 use crate::root::{Access, Root};
@@ -12,8 +12,6 @@ use crate::splitfile::Manifest;
 const BUDGET_BLOCKS: usize = (32 << 20) / BLOCK_BYTES;
 /// A segment this small is held whole, so that small updates add nothing to a search.
 const SMALL_SEGMENT_BLOCKS: usize = 8;
-/// Blocks asked for at once: 4 MiB.
-const BATCH_BLOCKS: usize = 128;
 
 /// Fetches an edition's top layers: always the one below the root, and then what fits in the budget.
 pub(super) async fn prefetch(
@@ -28,7 +26,7 @@ pub(super) async fn prefetch(
         let mut ids = keeper.lacking(ids);
         ids.truncate(budget.saturating_sub(keeper.len()));
         let total = keeper.len() + ids.len();
-        for batch in ids.chunks(BATCH_BLOCKS) {
+        for batch in ids.chunks(BULK_READ_BLOCKS) {
             keeper.read_blocks(batch).await?;
             progress((keeper.len() * BLOCK_BYTES) as u64, (total * BLOCK_BYTES) as u64);
         }
@@ -46,7 +44,7 @@ pub(super) async fn prefetch(
     }
 
     // Searches work without the rest, so what is out of reach now is left for them to ask for.
-    let listing_blocks: u64 = root.manifest().iter().map(|listing| listing.groups() / 31).sum();
+    let listing_blocks: u64 = root.manifest().iter().map(|listing| listing.most_blocks_in_a_level()).sum();
     if keeper.len() as u64 + listing_blocks < BUDGET_BLOCKS as u64 {
         _ = Manifest::read(root.manifest(), &*keeper).await;
     }

@@ -16,6 +16,7 @@ use crate::store::blocking;
 
 /// An edition that is on the network.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Published {
     /// The read link. Its `min_edition` is the edition.
     pub link: Link,

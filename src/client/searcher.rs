@@ -14,6 +14,7 @@ use crate::search::{Failure, Highlighter, Hit, NamedIndex, Query, Ranking, Resul
 
 /// What a search cost, counted at the network's edge.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+#[non_exhaustive]
 pub struct Cost {
     /// Dependent round trips until titles and URLs were known.
     pub rounds_to_titles: u32,
@@ -28,6 +29,7 @@ pub struct Cost {
 }
 
 /// A search's results and cost.
+#[non_exhaustive]
 pub struct Outcome {
     /// The hits, and what could not be read.
     pub results: Results,
@@ -85,7 +87,7 @@ impl Searcher {
         (ranking, failures)
     }
 
-    /// The best `limit` hits of the enabled indexes. What could not be read is in the results' failures.
+    /// The best `limit` hits of the enabled indexes, up to 10,000. What could not be read is in the results' failures.
     pub async fn search(&mut self, query: &Query, limit: usize) -> Outcome {
         self.search_metered(query, limit, &Meter::default(), |_| {}).await
     }

@@ -12,6 +12,7 @@ use crate::root::{Access, Edition, Link, PublicKey};
 
 /// A subscription whose top layers are held.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Subscribed {
     /// Its name in this home.
     pub name: String,

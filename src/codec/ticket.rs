@@ -39,11 +39,11 @@ pub(crate) fn parse<T: DeserializeOwned>(expected: &TicketType, text: &str) -> R
     let text: String = text.split_whitespace().collect::<String>().to_ascii_lowercase();
     let text = text.trim_matches(|c: char| !c.is_ascii_alphanumeric());
     let (kind, digits) = (text.strip_prefix(SCHEME).and_then(|rest| rest.split_once(':')))
-        .ok_or_else(|| bad("it does not start with \"spinney:\" and a kind"))?;
+        .ok_or_else(|| bad("it does not start with \"spinney:\" and a kind; copy it again, whole"))?;
     if !expected.kinds.contains(&kind) {
         return Err(bad(expected.wrong_kind));
     }
-    let mistyped = || bad("a character is wrong or missing");
+    let mistyped = || bad("a character is wrong or missing; copy it again, whole");
     let bytes = BASE32_NOPAD_NOCASE.decode(digits.as_bytes()).map_err(|_| mistyped())?;
     match bytes.split_last_chunk().filter(|(payload, sum)| checksum(kind, payload) == **sum) {
         Some(([VERSION, payload @ ..], _)) => {

@@ -59,6 +59,7 @@ pub struct Update {
 
 /// What an update did.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+#[non_exhaustive]
 pub struct UpdateReport {
     /// The newest edition. It is the same as before if nothing changed.
     pub edition: Edition,

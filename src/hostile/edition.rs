@@ -61,39 +61,46 @@ async fn ask(snapshot: &Snapshot, query: &Query) -> Result<()> {
     results.failures.pop().map_or(Ok(()), |failure| Err(failure.error))
 }
 
-/// Goes on after a failure, and gives the first.
-fn read_edition(root: Root, blocks: MemoryBlocks) -> Result<()> {
+/// Besides the queries: any word, a document, and the log.
+const READINGS: u8 = TEXTS.len() as u8 + 3;
+
+fn read_edition(reading: u8, root: Root, blocks: MemoryBlocks) -> Result<()> {
     block_on(async {
         let snapshot = Snapshot::open(root, &keys().access(), Arc::new(blocks)).await?;
-        let mut outcome = snapshot.document(Offset(100)).await.map(drop);
-        for text in TEXTS {
-            outcome = outcome.and(ask(&snapshot, &Query::parse(text)?).await);
+        match reading % READINGS {
+            0 => ask(&snapshot, &Query::parse("w1 w2")?.any_word()).await,
+            1 => snapshot.document(Offset(100)).await.map(drop),
+            2 => {
+                let (log, filter) = (snapshot.log(), parse_filter("after:1973-02 OR tag:none")?);
+                log.keys(&filter, Direction::Backward).try_collect::<Vec<_>>().await.map(drop)
+            }
+            text => ask(&snapshot, &Query::parse(TEXTS[usize::from(text) - 3])?).await,
         }
-        let (log, filter) = (snapshot.log(), parse_filter("after:1973-02 OR tag:none")?);
-        let listed = log.keys(&filter, Direction::Backward).try_collect::<Vec<_>>().await;
-        outcome.and(listed.map(drop)).and(ask(&snapshot, &Query::parse("w1 w2")?.any_word()).await)
     })
 }
 
+/// The first byte chooses how the index is read.
 pub(super) const CATALOGS: Parser = Parser {
     name: "catalogs",
     samples: || {
-        Vec::from_iter(
-            block_on(Catalog::read(&EDITION.0, &keys().index_key(), &EDITION.1)).map(|it| codec::encode(&it)),
-        )
+        let catalog = block_on(Catalog::read(&EDITION.0, &keys().index_key(), &EDITION.1)).expect("it is sound");
+        (0..READINGS).map(|reading| codec::encode(&(reading, &catalog))).collect()
     },
-    read: |catalog| {
+    read: |bytes| {
+        let Some((&reading, catalog)) = bytes.split_first() else { return Ok(()) };
         let body = codec::encode(&Blob::Inline(catalog.to_vec().into()));
         let root = Root::sign(&keys(), Lineage::FIRST, EDITION.0.manifest().to_vec(), &body, [0; 24])?;
-        read_edition(root, EDITION.1.clone())
+        read_edition(reading, root, EDITION.1.clone())
     },
 };
 
-/// Each four bytes choose a block, a place and bits to flip. Under a stream cipher, those flip in the plaintext.
+/// After that byte, each four choose a block, a place and bits to flip. Under a stream cipher, those flip in the
+/// plaintext.
 pub(super) const BLOCKS: Parser = Parser {
     name: "blocks",
-    samples: || (0..8).map(|block| vec![block, 0, 9 * block, 0, 8 + block, 0, block, 0]).collect(),
-    read: |flips| {
+    samples: || (0..READINGS).map(|it| vec![it, it, 0, 9 * it, 0, 5 + it, 0, it, 0]).collect(),
+    read: |bytes| {
+        let Some((&reading, flips)) = bytes.split_first() else { return Ok(()) };
         let (root, mut blocks) = EDITION.clone();
         let manifest = block_on(Manifest::read(root.manifest(), &blocks))?;
         let ids: Vec<_> = manifest.groups.iter().flat_map(Group::data).collect();
@@ -103,7 +110,7 @@ pub(super) const BLOCKS: Parser = Parser {
             bytes[usize::from(u16::from_le_bytes([low, high])) % BLOCK_BYTES] ^= bits;
             blocks.0.insert(id, Block::forged(id, bytes));
         }
-        read_edition(root, blocks)
+        read_edition(reading, root, blocks)
     },
 };
 

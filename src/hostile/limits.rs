@@ -9,8 +9,9 @@ use crate::index::postings::{ListWriter, Lists, Posting};
 use crate::index::{Blob, Card, Catalog};
 use crate::log::{Log, Offset, Piece, StretchBuilder, StretchReader, pack_values};
 use crate::root::{Lineage, Root};
+use crate::search::{NamedIndex, Query, search};
 use crate::splitfile::{Group, Listing, Manifest};
-use crate::testing::{assert_refused, build, build_options, document, keys, sample_listing};
+use crate::testing::{assert_refused, build, build_options, document, keys, open, sample_listing};
 use crate::tree::{Page, TreeBuilder};
 
 fn listing(depth: u8, ids: impl Iterator<Item = u8>, groups: u32) -> Listing {
@@ -84,4 +85,28 @@ fn the_matches_of_a_term_are_bounded() {
     (0..=1 << 24).for_each(|doc| writer.push(Posting { doc, frequency: 1, ..Posting::default() }, []));
     writer.close_chunk();
     assert_refused(Lists { postings: vec![&writer.postings], positions: Vec::new() }.postings(None), "16 million");
+}
+
+#[test]
+fn a_card_is_bounded() {
+    let card = |tags| codec::encode(&Card { tags: vec![String::new(); tags], ..Card::of(document("a", "", "")) });
+    codec::decode::<Card>(&card(256), "a card").unwrap();
+    assert_refused(codec::decode::<Card>(&card(257), "a card"), "a card");
+}
+
+#[test]
+fn the_runs_of_one_search_share_a_budget() {
+    let (root, mut blocks) = build(&[&[document("a", "", "fox")]], &build_options(), |_| false);
+    let mut catalog = block_on(Catalog::read(&root, &keys().index_key(), &blocks)).unwrap();
+    let mut tree = TreeBuilder::new(&keys().index_key().for_blocks(), &keys().index_key().for_blocks());
+    let record = [&[0, 1, b'z', 0][..], &vec![0; 40 << 20]].concat();
+    tree.push(Page { bytes: record, first_key: Vec::new(), last_key: Vec::new(), summary: () }, &mut blocks).unwrap();
+    catalog.runs[0].segment = tree.finish(&mut blocks).unwrap().0;
+    catalog.runs[0].stretch.offsets.end = Offset(0);
+    catalog.runs = vec![catalog.runs[0].clone(); 28];
+    let blocks = Mutex::new(blocks);
+    let root = catalog.sign(&keys(), Lineage::FIRST, vec![sample_listing(); 28], [0; 24], &blocks).unwrap();
+    let index = NamedIndex { name: String::new(), snapshot: open((root, blocks.into_inner())) };
+    let mut results = block_on(search(&[index], &Query::parse("fox").unwrap(), 10));
+    assert_refused(results.failures.pop().map_or(Ok(()), |failure| Err(failure.error)), "1 GiB");
 }

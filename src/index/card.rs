@@ -39,7 +39,16 @@ pub struct Card {
     /// When the document was written or last changed.
     pub time: Option<Timestamp>,
     /// As the source gave them.
+    #[serde(deserialize_with = "few_tags")]
     pub tags: Vec<String>,
+}
+
+/// An empty tag takes one byte in a page, and 24 in memory.
+fn few_tags<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    /// A document's own and its source's come to half of this.
+    const MAX_TAGS: usize = 256;
+    let tags = Vec::deserialize(deserializer)?;
+    if tags.len() > MAX_TAGS { Err(serde::de::Error::custom("too many tags")) } else { Ok(tags) }
 }
 
 impl Card {

@@ -73,6 +73,7 @@ impl RunReader {
 
 /// A document as the index holds it.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct StoredDocument {
     /// Its place in the log.
     pub offset: Offset,
@@ -143,6 +144,7 @@ impl Snapshot {
     }
 
     /// Where its blocks come from.
+    #[cfg(feature = "internals")]
     #[doc(hidden)]
     pub fn source(&self) -> Arc<dyn BlockSource> {
         self.source.clone()

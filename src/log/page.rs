@@ -85,9 +85,9 @@ impl OpenPage {
         let plain = plain.map_err(|_| Error::Malformed("a page does not decompress"))?;
         let (mut reader, mut offset, mut fragments) = (ByteReader(&plain), Offset(0), Vec::new());
         while !reader.is_empty() {
-            let gap = reader.varint()?;
-            ensure(gap > 0 || fragments.is_empty(), "a page repeats an offset")?;
-            offset = offset.plus(gap);
+            let next = offset.plus(reader.varint()?);
+            ensure(next > offset || fragments.is_empty(), "a page repeats an offset")?;
+            offset = next;
             let length = reader.prefixed()?.len();
             let end = plain.len() - reader.0.len();
             fragments.push((offset, end - length..end));
@@ -129,5 +129,11 @@ mod tests {
     fn a_decompression_bomb_is_refused() {
         let bomb = zstd::bulk::compress(&vec![0; 10 << 20], 1).unwrap();
         assert!(matches!(OpenPage::new(&bomb), Err(Error::Malformed("a page inflates too far"))));
+    }
+
+    #[test]
+    fn an_offset_past_the_last_is_refused() {
+        let plain = crate::codec::encode(&[(u64::MAX, "a"), (1, "b")]);
+        crate::testing::assert_refused(OpenPage::new(&zstd::bulk::compress(&plain, 1).unwrap()), "repeats an offset");
     }
 }

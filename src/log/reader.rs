@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 
 use super::page::OpenPage;
+use super::writer::MAX_KEY_BYTES;
 use super::{Filter, Key, Offset, Predicate, Stretch, Verdict};
 use crate::block::{BlockSource, SealingKey};
 use crate::codec::{self, zero_padded};
@@ -37,9 +38,7 @@ impl<K: Key> StretchReader<K> {
     pub async fn keys_at(&self, offsets: &[Offset], source: &dyn BlockSource) -> Result<Vec<Option<K>>> {
         let ranges: Vec<_> = offsets.iter().map(|&offset| (offset, offset.key()..offset.plus(1).key())).collect();
         let keys = gather(&self.keys, &ranges, &self.for_keys, source).await?;
-        keys.iter()
-            .map(|bytes| bytes.as_ref().map(|bytes| codec::decode(bytes, "a key of the log")).transpose())
-            .collect()
+        keys.iter().map(|bytes| bytes.as_deref().map(decode_key).transpose()).collect()
     }
 
     /// For each entry, the bytes that share a page with these passages of its value.
@@ -88,7 +87,7 @@ impl<K: Key> StretchReader<K> {
     ) -> Result<()> {
         for page in read_pages(pages, &self.for_keys, source).await? {
             for (offset, bytes) in OpenPage::new(&page)?.fragments() {
-                visit(offset, codec::decode(bytes, "a key of the log")?);
+                visit(offset, decode_key(bytes)?);
             }
         }
         Ok(())
@@ -125,6 +124,11 @@ impl<K: Key> StretchReader<K> {
     }
 }
 
+fn decode_key<K: Key>(bytes: &[u8]) -> Result<K> {
+    ensure(bytes.len() <= MAX_KEY_BYTES, "a key of the log is too large")?;
+    codec::decode(bytes, "a key of the log")
+}
+
 /// For each offset, joins its fragments in the pages that cover a range. Each page is read and inflated once.
 async fn gather(
     tree: &TreeReader,
@@ -150,7 +154,7 @@ async fn gather(
         }
         check_inflated(inflated)?;
     }
-    Ok(gathered)
+    source.reserve(inflated).map(|()| gathered)
 }
 
 fn check_inflated(bytes: usize) -> Result<()> {

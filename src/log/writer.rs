@@ -11,7 +11,7 @@ use crate::tree::{Page, Summary, TreeBuilder};
 
 /// A piece of a value is at most this long, so that any page can be cut down to the cap.
 pub(crate) const MAX_PIECE_BYTES: usize = 2048;
-const MAX_KEY_BYTES: usize = MAX_PLAIN_BYTES / 2;
+pub(super) const MAX_KEY_BYTES: usize = MAX_PLAIN_BYTES / 2;
 
 /// Bytes of an entry that no page edge will part. Readers ask for a value by passage, which is one or more pieces.
 pub(crate) struct Piece<'a> {

@@ -127,6 +127,8 @@ impl Evaluator<'_> {
             matches.select_nth_unstable_by(limit, Match::ranking);
             matches.truncate(limit);
         }
+        // Every run's best are held at once.
+        matches.shrink_to_fit();
         matches.sort_unstable_by(Match::ranking);
         Best { matches, total, total_exact: true }
     }

@@ -2,6 +2,7 @@
 //!
 //! With the top layers at hand, one round reads the terms and ranks, and a second reads the text for snippets.
 
+mod budget;
 mod clause;
 mod evaluate;
 mod filter;

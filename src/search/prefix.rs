@@ -9,6 +9,8 @@ use crate::error::Result;
 use crate::index::terms::{self, Part};
 use crate::text::Analyser;
 
+/// Each is looked up in every run. One run gives about 10,000.
+pub(super) const MAX_COMPLETIONS: usize = 1 << 16;
 /// Stems drop up to this many characters in any language that Snowball knows, short of rare pile-ups. A guess.
 const MAX_ENDING_CHARS: usize = 10;
 /// Trying the tails of these finds the stems of English completions, so their lists come in the first round.

@@ -5,10 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use futures::future::{join_all, try_join_all};
 use roaring::RoaringBitmap;
 
+use super::budget::budgeted;
 use super::clause::{Clause, Pattern};
 use super::evaluate::{Best, Evaluator, Match, Statistics};
 use super::lookup::{Counts, Lookup, Needs};
-use super::{Failure, NamedIndex, Query, Suggestion, phrase, prefix, suggest};
+use super::{Failure, MAX_LIMIT, NamedIndex, Query, Suggestion, phrase, prefix, suggest};
 use crate::error::{Error, Result};
 use crate::index::bm25::Weights;
 use crate::index::record::HEAD_POSTINGS;
@@ -118,6 +119,7 @@ impl RunSearch<'_> {
 struct Search<'a> {
     runs: Vec<RunSearch<'a>>,
     errors: Vec<(usize, Error)>,
+    prefix_capped: bool,
 }
 
 impl<'a> Search<'a> {
@@ -148,7 +150,10 @@ impl<'a> Search<'a> {
             for text in clause.prefixes_mut() {
                 any = true;
                 match prefix::completions(&text.last_word, self.lookups(index)) {
-                    Ok(terms) => text.complete_with(terms),
+                    Ok(terms) => {
+                        self.prefix_capped |= terms.len() > prefix::MAX_COMPLETIONS;
+                        text.complete_with(terms.into_iter().take(prefix::MAX_COMPLETIONS));
+                    }
                     Err(error) => self.errors.push((index, error)),
                 }
             }
@@ -195,11 +200,12 @@ impl<'a> Search<'a> {
 
 /// Ranks the best `limit` documents. A run that fails is reported, and the others still answer.
 pub async fn rank(indexes: &[NamedIndex], query: &Query, limit: usize) -> Ranking {
+    let (indexes, limit): (Vec<_>, _) = (indexes.iter().map(budgeted).collect(), limit.min(MAX_LIMIT));
     let clause = |(place, index): (usize, &NamedIndex)| {
         Some((place, Clause::new(&query.expression, index.snapshot.analyser())?))
     };
     let mut clauses: HashMap<_, _> = indexes.iter().enumerate().filter_map(clause).collect();
-    let mut search = Search { runs: Vec::new(), errors: Vec::new() };
+    let mut search = Search { runs: Vec::new(), errors: Vec::new(), prefix_capped: false };
     for (index, NamedIndex { snapshot, .. }) in
         indexes.iter().enumerate().filter(|(index, _)| clauses.contains_key(index))
     {
@@ -220,9 +226,8 @@ pub async fn rank(indexes: &[NamedIndex], query: &Query, limit: usize) -> Rankin
     let bests = search.keep(bests);
 
     let total = bests.iter().map(|best| best.total).sum();
-    let prefix_capped = search.runs.iter().any(|run| run.lookup.prefix_capped);
+    let prefix_capped = search.prefix_capped || search.runs.iter().any(|run| run.lookup.prefix_capped);
     Ranking {
-        indexes: indexes.to_vec(),
         ranked: merge(&search.runs, &bests, indexes.len(), limit),
         limit,
         total,
@@ -236,6 +241,7 @@ pub async fn rank(indexes: &[NamedIndex], query: &Query, limit: usize) -> Rankin
             .map(|(index, error)| Failure { index: indexes[index].name.clone(), error })
             .collect(),
         clauses: (0..indexes.len()).map(|index| clauses.remove(&index)).collect(),
+        indexes,
     }
 }
 

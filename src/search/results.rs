@@ -34,6 +34,7 @@ pub struct Hit {
 
 /// What a search found.
 #[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct Results {
     /// Best first.
     pub hits: Vec<Hit>,

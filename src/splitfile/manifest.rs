@@ -65,6 +65,11 @@ impl Listing {
         u64::from(self.data_blocks) + self.groups() * CHECK_BLOCKS as u64
     }
 
+    /// How many data blocks a level of its lists may take, of which each holds at least 31 groups.
+    pub(crate) fn most_blocks_in_a_level(&self) -> u64 {
+        self.groups() / 31 + 2
+    }
+
     /// A block that whoever holds the run holds.
     pub(crate) fn first_block(&self) -> BlockId {
         self.top.ids()[0]

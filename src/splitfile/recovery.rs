@@ -6,12 +6,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::join_all;
-use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 
 use super::manifest::parse_level;
-use super::{Group, Listing, RunWriter};
-use crate::block::{BLOCK_BYTES, BlockId, BlockSink, BlockSource, Slice, fill_gaps};
+use super::{Group, Listing};
+use crate::block::{BlockId, BlockSource, Slice, fill_gaps};
 use crate::error::{Result, ensure};
 
 /// Siblings asked for beyond those needed, so that a few more losses cost no further round. A guess.
@@ -22,7 +21,7 @@ const SPARE_SIBLINGS: usize = 3;
 pub(crate) struct Manifest {
     pub groups: Vec<Group>,
     /// How many data blocks hold the listings themselves. In a lone run's groups they come first.
-    listing_blocks: usize,
+    pub(super) listing_blocks: usize,
     /// For each data block, the place of its group and its place in that group.
     places: HashMap<BlockId, (usize, usize)>,
 }
@@ -60,14 +59,13 @@ impl Manifest {
         }
     }
 
-    async fn read_run(listing: &Listing, source: &dyn BlockSource) -> Result<Self> {
+    pub(super) async fn read_run(listing: &Listing, source: &dyn BlockSource) -> Result<Self> {
         listing.check()?;
         let mut run = Self::default();
         let mut level = vec![listing.top.clone()];
         for _ in 0..listing.depth {
-            // A block lists at least 31 groups, which bounds what a hostile listing can make us fetch.
             let ids: Vec<_> = level.iter().flat_map(Group::data).copied().collect();
-            ensure(ids.len() as u64 <= listing.groups() / 31 + 2, "a manifest is larger than it says")?;
+            ensure(ids.len() as u64 <= listing.most_blocks_in_a_level(), "a manifest is larger than it says")?;
             // So the memory that a listing takes is no more than what its publisher has stored.
             ensure(ids.iter().collect::<HashSet<_>>().len() == ids.len(), "a manifest repeats a block")?;
             run.add(level);
@@ -98,29 +96,6 @@ impl Manifest {
         let answer = |(job, place): (_, usize)| Some(rebuilt.get(&job)?.as_ref()?[place].clone());
         lost.iter().map(|slice| answer(job_of(slice)?)).collect()
     }
-}
-
-/// Fetches a run's data blocks, and makes its check blocks and its listing again. `progress` hears the bytes so far.
-pub(crate) async fn copy_run<S: BlockSink>(
-    listing: &Listing,
-    source: &dyn BlockSource,
-    sink: S,
-    progress: &(dyn Fn(u64) + Sync),
-) -> Result<S> {
-    /// 4 MiB, and the next batch is on its way while one is written.
-    const BATCH_BLOCKS: usize = 128;
-    let manifest = Manifest::read_run(listing, source).await?;
-    let ids: Vec<_> = manifest.groups.iter().flat_map(Group::data).skip(manifest.listing_blocks).copied().collect();
-    ensure(!ids.is_empty(), "a run is empty")?;
-    let reads: Vec<_> = ids.chunks(BATCH_BLOCKS).map(|ids| source.read_blocks(ids)).collect();
-    let (mut batches, mut run, mut bytes) = (futures::stream::iter(reads).buffered(2), RunWriter::new(sink), 0);
-    while let Some(blocks) = batches.try_next().await? {
-        bytes += (blocks.len() * BLOCK_BYTES) as u64;
-        blocks.into_iter().try_for_each(|block| run.put(block))?;
-        progress(bytes);
-    }
-    let (copied, sink) = run.finish()?;
-    ensure(copied == *listing, "a run's check blocks are not those of its data").map(|()| sink)
 }
 
 /// The siblings gathered so far for one range of one group.
@@ -214,6 +189,8 @@ impl BlockSource for Recovering {
 
 #[cfg(test)]
 mod tests {
+    use crate::block::BlockSink;
+    use crate::splitfile::RunWriter;
     use futures::executor::block_on;
 
     use super::*;

@@ -144,7 +144,11 @@ impl TreeReader {
         let mut fetched = read_pages(&absent.collect::<Vec<_>>(), &self.node_key, source).await?.into_iter();
         let (mut nodes, mut memory) = (Vec::<Arc<Node>>::with_capacity(pages.len()), 0);
         for (identity, node) in identities.into_iter().zip(cached) {
-            let node = node.map_or_else(|| Node::decode(&fetched.next().unwrap_or_default()).map(Arc::new), Ok)?;
+            let decode = || {
+                let node = Node::decode(&fetched.next().unwrap_or_default())?;
+                source.reserve(node.memory()).map(|()| Arc::new(node))
+            };
+            let node = node.map_or_else(decode, Ok)?;
             // Otherwise a few nodes could be each other's children, and stand for billions.
             ensure(node.len() > 0 && nodes.last().is_none_or(|last| last.precedes(&node)), "nodes are out of order")?;
             memory += node.memory();
@@ -172,9 +176,11 @@ pub(crate) async fn read_pages(pages: &[PageRef], key: &SealingKey, source: &dyn
     if pages.is_empty() {
         return Ok(Vec::new());
     }
-    if pages.iter().fold(0usize, |sum, page| sum.saturating_add(page.len())) > MAX_READ_BYTES {
+    let bytes = pages.iter().fold(0usize, |sum, page| sum.saturating_add(page.len()));
+    if bytes > MAX_READ_BYTES {
         return Err(Error::over_limit("one read from the index", "256 MiB"));
     }
+    source.reserve(bytes)?;
     let extents = pages.iter().flat_map(PageRef::extents);
     let slices = Slice::coalesce(extents.map(|extent| Slice::covering(extent.block, extent.within_block)).collect());
     let answers = source.read_all(&slices).await?;

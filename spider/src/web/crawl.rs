@@ -235,7 +235,7 @@ impl<'a, 'r> Crawl<'a, 'r> {
         if let State::Indexed { fingerprint } = self.frontier.entries[id].state
             && self.claim(id, fingerprint)?
         {
-            self.output.unchanged(self.frontier.entries[id].url.to_string())?;
+            self.output.unchanged(self.fetcher.scope.published(&self.frontier.entries[id].url))?;
         }
         Ok(())
     }

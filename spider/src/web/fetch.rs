@@ -107,12 +107,13 @@ impl Fetcher<'_> {
         let canonical = elsewhere(&links.canonical).and_then(|target| self.scope.within(&target));
         let followed = resolve(&links, &base).filter(|_| !page.directives.nofollow);
         let links = followed.filter_map(|(link, role)| Some((role.admit(self.scope, &link)?, role))).collect();
-        let outcome = match page.into_draft(url.to_string(), &file_name(url), response.validators().modified()) {
-            Ok(draft) => {
-                Outcome::Document { draft: Box::new(draft), canonical: canonical.filter(|target| target != url) }
-            }
-            Err(reason) => Outcome::Left(reason),
-        };
+        let outcome =
+            match page.into_draft(self.scope.published(url), &file_name(url), response.validators().modified()) {
+                Ok(draft) => {
+                    Outcome::Document { draft: Box::new(draft), canonical: canonical.filter(|target| target != url) }
+                }
+                Err(reason) => Outcome::Left(reason),
+            };
         Answer { links, ..outcome.into() }
     }
 }

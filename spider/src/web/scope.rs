@@ -60,6 +60,12 @@ impl Scope {
         is_under.then(|| self.on_site(url)).flatten()
     }
 
+    /// What a page is indexed under: its URL without any credential that the start's query has.
+    pub fn published(&self, url: &Url) -> String {
+        let is_given = |pair: &str| self.start.query().is_some_and(|query| query.split('&').any(|given| given == pair));
+        without_parameters(url.clone(), |pair| is_given(pair) && is_credential(pair)).into()
+    }
+
     /// What globs are matched against.
     pub fn relative_path<'a>(&self, url: &'a Url) -> Cow<'a, str> {
         percent_decode_str(url.path().strip_prefix(&self.folder).unwrap_or(url.path())).decode_utf8_lossy()
@@ -74,10 +80,18 @@ impl Scope {
 }
 
 /// Drops the parameters that only say where a visitor came from.
-fn without_tracking(mut url: Url) -> Url {
+fn without_tracking(url: Url) -> Url {
+    without_parameters(url, |pair| ["utm_", "fbclid=", "gclid="].iter().any(|name| pair.starts_with(name)))
+}
+
+fn is_credential(pair: &str) -> bool {
+    let name = pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
+    ["token", "key", "secret", "password", "auth", "sig", "signature"].iter().any(|ending| name.ends_with(ending))
+}
+
+fn without_parameters(mut url: Url, is_unwanted: impl Fn(&str) -> bool) -> Url {
     if let Some(query) = url.query() {
-        let is_tracking = |pair: &str| ["utm_", "fbclid=", "gclid="].iter().any(|name| pair.starts_with(name));
-        let query = query.split('&').filter(|pair| !is_tracking(pair)).collect::<Vec<_>>().join("&");
+        let query = query.split('&').filter(|pair| !is_unwanted(pair)).collect::<Vec<_>>().join("&");
         url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
     }
     url

@@ -35,6 +35,20 @@ fn robots_rules_are_obeyed_in_the_file_in_tags_and_in_headers() {
 }
 
 #[test]
+fn a_token_in_the_start_is_sent_and_not_indexed() {
+    let server = Server::start([
+        ("/?lang=en&api_key=hush", links("/a?api_key=hush /b?token=0xabc")),
+        ("/a?api_key=hush", page("egret")),
+        ("/b?token=0xabc", page("plover")),
+    ]);
+    let (mut space, start) = (Workspace::new(), format!("{}/?lang=en&api_key=hush", server.origin));
+    for mark in ["", "="] {
+        let found = Found { prefix: server.origin.clone(), ..space.scan(&start) };
+        assert_eq!(found.urls(), ["/?lang=en", "/a", "/b?token=0xabc"].map(|url| format!("{mark}{url}")));
+    }
+}
+
+#[test]
 fn redirects_fragments_canonical_links_and_copies_give_one_document() {
     let server = Server::start([
         ("/", links("/old /new /new#top /new?utm_source=x /print /copy /moved /loop")),
