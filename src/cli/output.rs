@@ -45,8 +45,11 @@ fn print(text: &str) -> io::Result<()> {
 
 /// JSON escapes only the first 32 control characters. The others, and the bidirectional ones, are escaped here.
 fn json_line(value: &impl Serialize) -> io::Result<String> {
-    let mut line = String::new();
-    for character in serde_json::to_string(value)?.chars() {
+    let (json, mut line) = (serde_json::to_string(value)?, String::new());
+    if !json.contains(is_unprintable) {
+        return Ok(json);
+    }
+    for character in json.chars() {
         match is_unprintable(character) {
             true => line.push_str(&format!("\\u{:04x}", u32::from(character))),
             false => line.push(character),

@@ -207,10 +207,17 @@ impl<'a> ColumnReader<'a> {
             return Ok(());
         }
         let width = if self.number(1) == 0 { 0 } else { self.number(WIDTH_BITS) };
-        if width == 0 {
-            values.fill(0);
+        if let Some(per_window) = WINDOW.checked_div(width) {
+            for values in values.chunks_mut(per_window as usize) {
+                let mut bits = self.peek(self.position);
+                self.position += width as usize * values.len();
+                for value in values {
+                    *value = (bits & ((1 << width) - 1)) as u32;
+                    bits >>= width;
+                }
+            }
         } else {
-            values.iter_mut().for_each(|value| *value = self.number(width));
+            values.fill(0);
         }
         let (mut base, mut word) = (self.position, self.peek(self.position));
         let mut start = self.position;

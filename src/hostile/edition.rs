@@ -145,7 +145,8 @@ fn sample_lists() -> ListWriter {
 fn read_lists(postings: &[u8], positions: &[u8]) -> Result<()> {
     let lists = Lists { postings: vec![postings], positions: vec![positions] };
     for among in [Some(&[1, 4, 5, 19_321][..]), None] {
-        assert!(lists.postings(among)?.is_sorted_by(|a, b| a.doc < b.doc));
+        let (found, docs) = (lists.postings(among)?, lists.docs(among)?);
+        assert!(docs.is_sorted_by(|a, b| a < b) && found.iter().map(|posting| posting.doc).eq(docs));
         lists.occurrences(among, |posting, found| assert_eq!(found.len(), posting.frequency as usize))?;
     }
     Ok(())

@@ -211,32 +211,53 @@ impl<'a> PostingChunk<'a> {
         Ok(Self { first, last: first + span, count, body: list.prefixed()? })
     }
 
-    /// Appends the postings, whose documents are sure to ascend.
-    pub fn decode(&self, postings: &mut Vec<Posting>) -> Result<()> {
-        let mut columns = [[0; CHUNK_POSTINGS]; 5];
-        let [gaps, repeats, lengths, flags, passages] = columns.each_mut().map(|column| &mut column[..self.count]);
+    /// The documents, which are sure to ascend, and what follows them.
+    fn decode_docs<'d>(&self, room: &'d mut [DocId; CHUNK_POSTINGS]) -> Result<(&'d [DocId], u32, ColumnReader<'a>)> {
         let mut reader = ColumnReader::new(self.body);
         let shortest = reader.number(u8::BITS);
-        reader.dense(&mut gaps[..self.count.saturating_sub(2)])?;
-        [&mut *repeats, lengths, flags, passages].into_iter().try_for_each(|column| reader.column(column))?;
-
-        let mut next = u64::from(self.first);
-        let mut docs = [self.last; CHUNK_POSTINGS];
-        for (doc, gap) in docs.iter_mut().zip(&gaps[..self.count - 1]) {
-            *doc = next as DocId;
-            next += u64::from(*gap) + 1;
+        let (last, inner) = (self.count - 1, self.count.saturating_sub(2));
+        reader.dense(&mut room[1..=inner])?;
+        let mut doc = u64::from(self.first);
+        for gap in &mut room[1..=inner] {
+            doc += u64::from(*gap) + 1;
+            *gap = doc as DocId;
         }
-        ensure(next <= self.last.into(), "a chunk's documents are out of order")?;
-        postings.extend((0..self.count).map(|place| Posting {
+        ensure(last == 0 || doc < self.last.into(), "a chunk's documents are out of order")?;
+        (room[0], room[last]) = (self.first, self.last);
+        Ok((&room[..=last], shortest, reader))
+    }
+
+    /// Appends the postings of the documents in `among`, which ascends, or all of them.
+    pub fn decode(&self, among: Option<&[DocId]>, postings: &mut Vec<Posting>) -> Result<()> {
+        let mut room = [0; CHUNK_POSTINGS];
+        let (docs, shortest, mut reader) = self.decode_docs(&mut room)?;
+        let mut places = among.map(|among| shared_places(docs, among).peekable());
+        if places.as_mut().is_some_and(|places| places.peek().is_none()) {
+            return Ok(());
+        }
+        let mut columns = [[0; CHUNK_POSTINGS]; 4];
+        columns.iter_mut().try_for_each(|column| reader.column(&mut column[..self.count]))?;
+        let [repeats, lengths, flags, passages] = &columns;
+        let posting = |place: usize| Posting {
             doc: docs[place],
             frequency: repeats[place].saturating_add(1),
             passage: passages[place],
             length: shortest.wrapping_add(lengths[place]) as u8,
             title: (flags[place] >> 1 & 3) as u8,
             fragment: flags[place] & 1 == 1,
-        }));
+        };
+        match places {
+            Some(places) => postings.extend(places.map(posting)),
+            None => postings.extend((0..self.count).map(posting)),
+        }
         Ok(())
     }
+}
+
+/// The places in `docs` of those that are in `among` too. Both ascend.
+fn shared_places(docs: &[DocId], among: &[DocId]) -> impl Iterator<Item = usize> {
+    let mut among = Members(among);
+    (0..docs.len()).filter(move |&place| among.contains(docs[place]))
 }
 
 /// An undecoded chunk of positions.
@@ -294,13 +315,19 @@ pub(crate) struct Lists<'a> {
 impl<'a> Lists<'a> {
     /// The postings of the documents in `among`, which ascends, or all of them.
     pub fn postings(&self, among: Option<&[DocId]>) -> Result<Vec<Posting>> {
-        let (mut found, mut decoded) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
+        self.for_each_chunk(among, |chunk, wanted| chunk.decode(wanted, &mut found)).map(|()| found)
+    }
+
+    /// Only the documents of those postings, which is most of the work saved.
+    pub fn docs(&self, among: Option<&[DocId]>) -> Result<Vec<DocId>> {
+        let (mut found, mut room) = (Vec::new(), [0; CHUNK_POSTINGS]);
         self.for_each_chunk(among, |chunk, wanted| {
-            let Some(wanted) = wanted else { return chunk.decode(&mut found) };
-            decoded.clear();
-            chunk.decode(&mut decoded)?;
-            let mut cursor = Members(wanted);
-            found.extend(decoded.iter().filter(|posting| cursor.contains(posting.doc)));
+            let (docs, ..) = chunk.decode_docs(&mut room)?;
+            match wanted {
+                Some(wanted) => found.extend(shared_places(docs, wanted).map(|place| docs[place])),
+                None => found.extend(docs),
+            }
             Ok(())
         })?;
         Ok(found)
@@ -313,7 +340,7 @@ impl<'a> Lists<'a> {
         self.for_each_chunk(among, |chunk, wanted| {
             let matching = positions.find(|found| found.as_ref().map_or(true, |found| found.first == chunk.first));
             postings.clear();
-            chunk.decode(&mut postings)?;
+            chunk.decode(None, &mut postings)?;
             matching
                 .ok_or(Error::Malformed("a chunk of postings has no positions"))??
                 .decode(&postings, &mut columns)?;

@@ -146,13 +146,7 @@ impl Evaluator<'_> {
                     keep_better,
                 )
             }
-            Clause::Label(term) => Ok(self
-                .lookup
-                .lists(term)?
-                .postings(among)?
-                .iter()
-                .map(|posting| Match::unscored(posting.doc))
-                .collect()),
+            Clause::Label(term) => Ok(self.lookup.lists(term)?.docs(among)?.into_iter().map(Match::unscored).collect()),
             Clause::Cards(predicate) => {
                 let within = self.by_cards.iter().find(|(asked, _)| asked == predicate).map(|(_, docs)| docs);
                 self.everything_where(among, |doc| within.is_some_and(|docs| docs.contains(doc)))

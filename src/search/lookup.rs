@@ -206,7 +206,7 @@ impl<'a> Lookup<'a> {
         mut among: Option<Vec<DocId>>,
     ) -> Result<Option<Vec<DocId>>> {
         for term in terms {
-            among = Some(self.lists(term)?.postings(among.as_deref())?.iter().map(|posting| posting.doc).collect());
+            among = Some(self.lists(term)?.docs(among.as_deref())?);
         }
         Ok(among)
     }

@@ -24,7 +24,7 @@ pub struct Suggestion {
 fn is_live(lookup: &Lookup, term: &[u8], record: &Record) -> Result<bool> {
     let deleted = &lookup.reader.run.deleted;
     Ok(u64::from(record.documents) > deleted.len()
-        || lookup.lists(term)?.postings(None)?.iter().any(|posting| !deleted.contains(posting.doc)))
+        || lookup.lists(term)?.docs(None)?.into_iter().any(|doc| !deleted.contains(doc)))
 }
 
 pub(super) fn nearest<'a>(typed: &str, lookups: impl Iterator<Item = &'a Lookup<'a>>) -> Result<Option<Suggestion>> {

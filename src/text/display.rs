@@ -28,6 +28,9 @@ pub fn printable_text(text: &str) -> String {
 
 /// The same URL, with control and bidirectional characters percent-encoded.
 pub fn printable_url(url: &str) -> String {
+    if url.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return url.to_owned();
+    }
     let mut printable = String::with_capacity(url.len());
     for character in url.chars() {
         if is_unprintable(character) {

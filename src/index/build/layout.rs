@@ -158,7 +158,7 @@ fn head_of(list: &[u8], weights: &Weights) -> Result<(Vec<Posting>, Vec<Posting>
     };
     let (mut reader, mut chunk) = (ByteReader(list), Vec::new());
     while !reader.is_empty() {
-        PostingChunk::read(&mut reader)?.decode(&mut chunk)?;
+        PostingChunk::read(&mut reader)?.decode(None, &mut chunk)?;
         for posting in chunk.drain(..) {
             let weight = weights.of(&posting);
             if weight > threshold { best.push((weight, posting)) } else { bound(posting) }
