@@ -15,7 +15,7 @@ const SMALL_TURNS: usize = 9;
 const LARGE_TURNS: usize = 3;
 const TARGET_SHARE_OF_PEER: f64 = 0.5;
 const TARGET_SMALL_MEBIBYTES: f64 = 150.0;
-const TARGET_LARGE_MEBIBYTES: f64 = 512.0;
+pub const TARGET_LARGE_MEBIBYTES: f64 = 512.0;
 /// Of the time for each MB, from a tenth of a corpus to all of it.
 const TARGET_GROWTH: f64 = 1.3;
 

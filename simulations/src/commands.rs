@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use spinney_simulations::{Background, Samples, Sandbox, User};
 
+use crate::build::TARGET_LARGE_MEBIBYTES;
 use crate::corpus::{Corpus, INDEX};
 use crate::table::{bold_if, header, judged, row};
 use crate::usage::Usage;
@@ -16,7 +17,6 @@ const REPEATS: usize = 7;
 const NODES: usize = 4;
 const SUBSCRIPTIONS: usize = 20;
 const PHRASE_WORDS: usize = 30;
-const TARGET_MIB: f64 = 512.0;
 const TARGET_MB_PER_SECOND: f64 = 100.0;
 
 /// One corpus's labelled cells.
@@ -52,8 +52,10 @@ impl Column {
         moved: impl Fn(&Value) -> Option<f64>,
     ) -> Result<Value> {
         let Usage { run, seconds, mebibytes } = Usage::of(&user.command(&[&["--json"], arguments].concat()))?;
-        let (result, mut cell) =
-            (run.result()?, format!("{:.0} ms, {} MiB", seconds * 1000.0, judged(mebibytes, 0, TARGET_MIB)));
+        let (result, mut cell) = (
+            run.result()?,
+            format!("{:.0} ms, {} MiB", seconds * 1000.0, judged(mebibytes, 0, TARGET_LARGE_MEBIBYTES)),
+        );
         if let Some(rate) = moved(&result).map(|bytes| bytes / 1e6 / seconds) {
             cell += &format!(", {} MB/s", bold_if(rate < TARGET_MB_PER_SECOND, format!("{rate:.0}")));
         }

@@ -44,7 +44,9 @@ pub use roster::{Health, Member};
 pub(crate) use server::Server;
 pub(crate) use service::{Service, Topic};
 pub use traffic::{Flow, Purpose, Rates};
-pub use transport::{Handler, NoAnswer, NodeId, Reply, Transport};
+#[cfg(any(test, feature = "internals"))]
+pub use transport::Handler;
+pub use transport::{NoAnswer, NodeId, Reply, Transport};
 pub use upload::Placed;
 pub(crate) use upload::Upload;
 pub(crate) use wire::{MAX_ITEMS, MAX_MESSAGE_BYTES, MAX_SLICE_BYTES};

@@ -107,6 +107,7 @@ impl Store {
     }
 
     /// The same store without a disk, for simulations.
+    #[cfg_attr(not(feature = "internals"), allow(dead_code, reason = "only simulations use it"))]
     pub fn in_memory(pool: &BlockPool, quota_bytes: u64) -> Result<Self> {
         Self::new(Path::new("memory"), Slots::Pool(pool.clone()), InMemoryBackend::new(), quota_bytes)
     }

@@ -20,6 +20,7 @@ pub(crate) use donated::{Claim, Expiry, database_failure};
 pub use donated::{Holding, Store, Usage};
 pub(crate) use pack::{PackWriter, Packs};
 pub(crate) use shelf::{Shelf, Shelved};
+#[cfg(any(test, feature = "internals"))]
 pub use slots::BlockPool;
 
 /// Runs work that waits for a disk or keeps a core busy, off the threads that answer the network.
