@@ -48,6 +48,8 @@ fn one_mirror_without_keys_keeps_searches_at_one_round_when_every_storing_node_i
 
     drop(nodes);
     late.json(&["subscribe", &link]).unwrap();
+    // If the mirror once seemed slow, this reader tries the storing nodes first, and so finds them dead.
+    assert!(rounds(&early, &publisher, &[], "w17")[0] <= 2);
     for query in QUERIES {
         assert_eq!([&early, &late].map(|reader| rounds(reader, &publisher, &[], query)[0]), [1, 1], "{query}");
     }
