@@ -54,10 +54,13 @@ async fn main() -> spinney::Result<()> {
 
     let reader = log.reader(&for_keys, Some(&for_values), Arc::new(blocks))?;
     let hot: Vec<_> = reader.keys(&Filter::Key(Above(90)), Direction::Backward).try_collect().await?;
+    let mut notes = Vec::new();
     for (offset, _) in hot {
         if let Some((reading, note)) = reader.entry(offset).await? {
-            println!("{} degrees at {}", reading.degrees, String::from_utf8_lossy(&note));
+            notes.push(format!("offset {offset}: {} degrees at {}", reading.degrees, String::from_utf8_lossy(&note)));
         }
     }
+    println!("{}", notes.join("\n"));
+    assert_eq!(notes, [80_777, 40_777, 777].map(|minute| format!("offset {minute}: 95 degrees at minute {minute}")));
     Ok(())
 }

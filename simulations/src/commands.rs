@@ -40,7 +40,7 @@ impl Column {
     }
 
     fn once(&mut self, label: &'static str, user: &User, arguments: &[&str]) -> Result<()> {
-        self.moving(label, user, arguments, |_| None).map(drop)
+        self.moving(label, user, arguments, |_| Ok(None)).map(drop)
     }
 
     /// Gives the command's result. If `moved` tells from it how many bytes crossed the network, their rate is noted.
@@ -49,19 +49,23 @@ impl Column {
         label: &'static str,
         user: &User,
         arguments: &[&str],
-        moved: impl Fn(&Value) -> Option<f64>,
+        moved: impl Fn(&Value) -> Result<Option<f64>>,
     ) -> Result<Value> {
         let Usage { run, seconds, mebibytes } = Usage::of(&user.command(&[&["--json"], arguments].concat()))?;
         let (result, mut cell) = (
             run.result()?,
             format!("{:.0} ms, {} MiB", seconds * 1000.0, judged(mebibytes, 0, TARGET_LARGE_MEBIBYTES)),
         );
-        if let Some(rate) = moved(&result).map(|bytes| bytes / 1e6 / seconds) {
+        if let Some(rate) = moved(&result)?.map(|bytes| bytes / 1e6 / seconds) {
             cell += &format!(", {} MB/s", bold_if(rate < TARGET_MB_PER_SECOND, format!("{rate:.0}")));
         }
         self.0.push((label, cell));
         Ok(result)
     }
+}
+
+fn bytes_in(result: &Value, field: &str) -> Result<Option<f64>> {
+    result[field].as_f64().context("no bytes counted").map(Some)
 }
 
 /// Seconds until the full-screen client has drawn itself, and from then until it shows a hit for the typed word.
@@ -112,7 +116,7 @@ fn networking(column: &mut Column, sandbox: &Sandbox, publisher: &User, word: &s
         (sandbox.network(NODES)?, ["reader", "mirror", "node-0"].map(|name| sandbox.user(name)));
     column.once("`join`", publisher, &["join", &invitation])?;
     let published =
-        column.moving("`publish`", publisher, &["publish", INDEX], |result| result["sent_bytes"].as_f64())?;
+        column.moving("`publish`", publisher, &["publish", INDEX], |result| bytes_in(result, "sent_bytes"))?;
     let link = published["link"].as_str().context("no link")?;
     column.once("`publish`, with nothing changed", publisher, &["publish", INDEX])?;
     column.once("`subscribe`", &reader, &["subscribe", link])?;
@@ -122,8 +126,8 @@ fn networking(column: &mut Column, sandbox: &Sandbox, publisher: &User, word: &s
     column.repeated("`status`", &operator, &["status"])?;
     column.repeated("`peers`", &operator, &["peers"])?;
     // A mirror makes its own check blocks.
-    let data_bytes = publisher.json(&["index", INDEX])?["data_bytes"].as_f64();
-    column.moving("`mirror`", &mirror, &["mirror", link], |_| data_bytes)?;
+    let sizes = publisher.json(&["index", INDEX])?;
+    column.moving("`mirror`", &mirror, &["mirror", link], |_| bytes_in(&sizes, "data_bytes"))?;
     column.once("`unmirror`", &mirror, &["unmirror", INDEX])?;
     column.once("`unsubscribe`", &reader, &["unsubscribe", INDEX])?;
     let seed = sandbox.path("seed").display().to_string();

@@ -145,15 +145,16 @@ impl TreeReader {
         let (mut nodes, mut memory) = (Vec::<Arc<Node>>::with_capacity(pages.len()), 0);
         for (identity, node) in identities.into_iter().zip(cached) {
             let decode = || {
-                let node = Node::decode(&fetched.next().unwrap_or_default())?;
-                source.reserve(node.memory()).map(|()| Arc::new(node))
+                let node = Arc::new(Node::decode(&fetched.next().unwrap_or_default())?);
+                source.reserve(node.memory())?;
+                self.nodes.lock().put(identity, node.clone());
+                Ok::<_, Error>(node)
             };
             let node = node.map_or_else(decode, Ok)?;
             // Otherwise a few nodes could be each other's children, and stand for billions.
             ensure(node.len() > 0 && nodes.last().is_none_or(|last| last.precedes(&node)), "nodes are out of order")?;
             memory += node.memory();
             ensure(memory <= MAX_READ_BYTES, "a level's nodes are too large")?;
-            self.nodes.lock().put(identity, node.clone());
             nodes.push(node);
         }
         Ok(nodes)

@@ -132,7 +132,7 @@ impl Rpc {
     }
 
     fn send(&self, calls: &[Call]) -> Result<Vec<Answer>, Setback> {
-        let request = |(id, Call { method, params, .. }): (usize, &Call)| json!({"jsonrpc": "2.0", "id": id + 1, "method": method, "params": params});
+        let request = |(id, call): (usize, &Call)| json!({"jsonrpc": "2.0", "id": id + 1, "method": call.method, "params": call.params});
         let json = match calls {
             [only] => request((0, only)),
             _ => calls.iter().enumerate().map(request).collect(),
