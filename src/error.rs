@@ -167,6 +167,10 @@ impl Error {
         Self::DamagedFile { path: path.to_owned(), why: why.to_string() }
     }
 
+    pub(crate) fn newer_format(what: &'static str, found: u8, known: u8) -> Self {
+        Self::NewerFormat { what, found: found.into(), known: known.into() }
+    }
+
     pub(crate) fn over_limit(what: impl Into<String>, limit: impl ToString) -> Self {
         Self::OverLimit { what: what.into(), limit: limit.to_string() }
     }

@@ -70,6 +70,7 @@ pub fn build(runs: &[&[Document]], options: &BuildOptions, deleted: impl Fn(Offs
         runs: Vec::new(),
         retired: false,
         notes: Blob::Inline(Vec::new().into()),
+        notes_version: 1,
     };
     let (mut blocks, mut manifest) = (MemoryBlocks::default(), Vec::new());
     for &documents in runs {

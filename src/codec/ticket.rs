@@ -49,9 +49,7 @@ pub(crate) fn parse<T: DeserializeOwned>(expected: &TicketType, text: &str) -> R
         Some(([VERSION, payload @ ..], _)) => {
             super::decode(payload, "a ticket").map_err(|_| bad("its contents are malformed"))
         }
-        Some(([found, ..], _)) => {
-            Err(Error::NewerFormat { what: "the text", found: u32::from(*found), known: u32::from(VERSION) })
-        }
+        Some(([found, ..], _)) => Err(Error::newer_format("the text", *found, VERSION)),
         _ => Err(mistyped()),
     }
 }

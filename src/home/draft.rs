@@ -13,13 +13,14 @@ use roaring::RoaringBitmap;
 use spinney_spider::Document;
 
 use super::intake::Intake;
-use super::ledger::{Ledger, SourceId};
+use super::ledger::{Ledger, NOTES_VERSION, SourceId};
 use super::local::Head;
-use super::merging::{Rewrite, first_to_merge, is_wasteful};
+use super::merging::{Rewrite, first_to_merge, inline_to_merge, is_wasteful};
 use super::register::UrlHash;
+use super::runs::Storage;
 use super::{LocalIndex, UpdateReport};
 use crate::error::Result;
-use crate::index::{Blob, BuildOptions, Catalog, Run, RunBuilder, RunReader, RunStore};
+use crate::index::{Blob, BuildOptions, Catalog, ListedRun, Run, RunBuilder, RunReader, RunStore};
 use crate::log::Offset;
 use crate::root::{Lineage, PublisherKeys, Root};
 use crate::splitfile::Listing;
@@ -45,7 +46,7 @@ pub(crate) struct Draft {
     pub(super) unconfirmed: BTreeMap<SourceId, Arc<[Document]>>,
     keys: PublisherKeys,
     options: BuildOptions,
-    runs: Vec<(Run, Listing)>,
+    runs: Vec<ListedRun>,
     /// How many of the runs were there before the last append.
     old_runs: usize,
 }
@@ -80,7 +81,7 @@ impl Draft {
         (draft.next_offset, draft.retired, draft.ledger) =
             (catalog.first_unconfirmed, catalog.retired, index.ledger(&head)?);
         draft.ledger.register.load(&index.runs().0)?;
-        draft.runs = catalog.runs.into_iter().zip(head.root.manifest().iter().cloned()).collect();
+        draft.runs = catalog.listed_runs(&head.root);
         draft.lift_unconfirmed()?;
         draft.old_runs = draft.runs.len();
         Ok(draft)
@@ -89,7 +90,7 @@ impl Draft {
     /// They have no place in the log, so each edition indexes them afresh.
     fn lift_unconfirmed(&mut self) -> Result<()> {
         let mut documents = Vec::new();
-        if let Some(run) = self.runs.pop_if(|(run, _)| run.stretch.offsets.start >= self.next_offset) {
+        if let Some(run) = self.runs.pop_if(|listed| listed.run.stretch.offsets.start >= self.next_offset) {
             self.visit(&run, |_, document| {
                 documents.push(document);
                 Ok(())
@@ -106,11 +107,9 @@ impl Draft {
         Ok(())
     }
 
-    fn visit(&self, (run, listing): &(Run, Listing), visit: impl FnMut(Offset, Document) -> Result<()>) -> Result<()> {
-        let (blocks, reader) = (
-            self.index.runs().blocks(std::slice::from_ref(listing))?,
-            RunReader::new(run.clone(), &self.keys.index_key().for_blocks())?,
-        );
+    fn visit(&self, listed: &ListedRun, visit: impl FnMut(Offset, Document) -> Result<()>) -> Result<()> {
+        let blocks = self.index.runs().blocks(listed.listing.as_slice())?;
+        let reader = RunReader::new(listed.run.clone(), &self.keys.index_key().for_blocks())?;
         block_on(reader.visit_documents(&self.keys.text_key(), &*blocks, visit))
     }
 
@@ -147,17 +146,27 @@ impl Draft {
     }
 
     pub fn manifest(&self) -> Vec<Listing> {
-        self.runs.iter().map(|(_, listing)| listing.clone()).collect()
+        self.runs.iter().filter_map(|listed| listed.listing.clone()).collect()
+    }
+
+    /// How the run that takes these places is kept. Only a last run that follows others may be inline.
+    fn storage_at(&self, places: &Range<usize>) -> Storage {
+        if places.start > 0 && places.end == self.runs.len() { Storage::InlineIfSmall } else { Storage::Blocks }
+    }
+
+    fn storage_at_end(&self) -> Storage {
+        self.storage_at(&(self.runs.len()..self.runs.len()))
     }
 
     /// Adds the run of the documents that an intake has given offsets, unless they change nothing.
     pub fn append(&mut self, added: RunBuilder<PackWriter>) -> Result<()> {
+        let storage = self.storage_at_end();
         let (runs, register, has_changes) = (self.index.runs(), &mut self.ledger.register, self.has_changes);
         // A base counts for nothing until a head leads to it, so it is written while the run is finished.
         let (built, saved) = std::thread::scope(|scope| {
             let saving = scope.spawn(|| register.save_base(&runs.0));
             (
-                if has_changes { runs.keep(added) } else { Ok(None) },
+                if has_changes { runs.keep(added, storage) } else { Ok(None) },
                 saving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
             )
         });
@@ -169,15 +178,15 @@ impl Draft {
     /// Marks what the register does not list as deleted, and gives the size of what is live in each run.
     pub fn mark_deleted(&mut self) -> Vec<u64> {
         let span = |run: &Run| (run.stretch.offsets.end.0 - run.stretch.offsets.start.0) as usize;
-        let mut live: Vec<_> = self.runs.iter().map(|(run, _)| (vec![0u8; span(run).div_ceil(8)], 0)).collect();
+        let mut live: Vec<_> = self.runs.iter().map(|listed| (vec![0u8; span(&listed.run).div_ceil(8)], 0)).collect();
         for (_, entry) in self.ledger.register.iter() {
-            let place = self.runs.partition_point(|(run, _)| run.stretch.offsets.end <= entry.offset);
-            if let Some(doc) = self.runs.get(place).and_then(|(run, _)| run.doc_at(entry.offset)) {
+            let place = self.runs.partition_point(|listed| listed.run.stretch.offsets.end <= entry.offset);
+            if let Some(doc) = self.runs.get(place).and_then(|listed| listed.run.doc_at(entry.offset)) {
                 live[place].0[doc as usize / 8] |= 1 << (doc % 8);
                 live[place].1 += u64::from(entry.size);
             }
         }
-        for ((run, _), (bits, _)) in self.runs.iter_mut().zip(&live) {
+        for (ListedRun { run, .. }, (bits, _)) in self.runs.iter_mut().zip(&live) {
             run.deleted = run.docs() - RoaringBitmap::from_lsb0_bytes(0, bits);
             run.deleted.optimize();
         }
@@ -187,27 +196,35 @@ impl Draft {
     /// Marks deletions, and merges runs that are wasteful, too many, or to be rewritten.
     pub fn tidy(&mut self) -> Result<()> {
         let mut sizes = self.mark_deleted();
-        self.has_changes |= self.runs.iter().any(|(run, listing)| self.rewrite.covers(run, listing));
+        self.has_changes |= self.runs.iter().any(|listed| self.rewrite.covers(listed));
         if !self.has_changes {
             return Ok(());
         }
         for place in (0..self.runs.len()).rev() {
-            let (run, listing) = &self.runs[place];
-            if (place < self.old_runs && self.rewrite.covers(run, listing)) || is_wasteful(run, sizes[place]) {
+            let listed = &self.runs[place];
+            let is_to_be_rewritten = place < self.old_runs && self.rewrite.covers(listed);
+            let has_dead_text_in_root = listed.run.inline.is_some() && !listed.run.deleted.is_empty();
+            if is_to_be_rewritten || has_dead_text_in_root || is_wasteful(&listed.run, sizes[place]) {
                 self.merge(place..place + 1)?;
             }
         }
         sizes.retain(|&size| size > 0);
         self.rewrite = Rewrite::Nothing;
+        while let Some(places) = inline_to_merge(&self.runs) {
+            let merged_size = sizes[places.clone()].iter().sum();
+            sizes.splice(places.clone(), [merged_size]);
+            self.merge(places)?;
+        }
         first_to_merge(&sizes).map_or(Ok(()), |first| self.merge(first..sizes.len()))
     }
 
     fn merge(&mut self, places: Range<usize>) -> Result<()> {
         let mut builder = self.builder()?;
-        for run in self.runs[places.clone()].iter().filter(|(run, _)| run.live_documents() > 0) {
-            self.visit(run, |offset, document| builder.add(offset, document))?;
+        for listed in self.runs[places.clone()].iter().filter(|listed| listed.run.live_documents() > 0) {
+            self.visit(listed, |offset, document| builder.add(offset, document))?;
         }
-        self.runs.splice(places, self.index.runs().keep(builder)?);
+        let merged = self.index.runs().keep(builder, self.storage_at(&places))?;
+        self.runs.splice(places, merged);
         Ok(())
     }
 
@@ -241,9 +258,11 @@ impl Draft {
             let (mut builder, documents) =
                 (self.builder()?, self.unconfirmed.values().flat_map(|documents| documents.iter().cloned()));
             documents.zip(0..).try_for_each(|(document, place)| builder.add(self.next_offset.plus(place), document))?;
-            tip = store.keep(builder)?;
+            tip = store.keep(builder, self.storage_at_end())?;
         }
-        let (runs, mut manifest): (_, Vec<_>) = self.runs.iter().cloned().chain(tip).unzip();
+        let listed = self.runs.iter().chain(&tip);
+        let runs = listed.clone().map(|listed| listed.run.clone()).collect();
+        let mut manifest: Vec<_> = listed.filter_map(|listed| listed.listing.clone()).collect();
         let (notes, stored) = Blob::new(
             self.ledger.sealed_notes(&self.keys),
             MAX_INLINE_NOTES,
@@ -262,6 +281,7 @@ impl Draft {
             runs,
             retired: self.retired,
             notes,
+            notes_version: NOTES_VERSION,
         };
         let lineage = self
             .previous

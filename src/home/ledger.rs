@@ -16,6 +16,10 @@ use super::restart::Restart;
 use crate::codec;
 use crate::error::{Error, Result};
 use crate::root::PublisherKeys;
+use crate::store::files::Versioned;
+
+/// The version of the sealed notes, which the catalog states beside them.
+pub(super) const NOTES_VERSION: u8 = 1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
@@ -26,6 +30,8 @@ pub(crate) struct Ledger {
     /// Whose the tip's unconfirmed documents are, in their order, with how many each has.
     pub(super) unconfirmed: Vec<(SourceId, usize)>,
 }
+
+impl Versioned for Ledger {}
 
 #[derive(Serialize, Deserialize)]
 struct Notes {
@@ -158,7 +164,15 @@ impl Ledger {
     }
 
     /// The ledger of a recovered edition with these documents.
-    pub(super) fn from_notes(sealed: &[u8], keys: &PublisherKeys, entries: Vec<(UrlHash, Entry)>) -> Result<Self> {
+    pub(super) fn from_notes(
+        version: u8,
+        sealed: &[u8],
+        keys: &PublisherKeys,
+        entries: Vec<(UrlHash, Entry)>,
+    ) -> Result<Self> {
+        if version > NOTES_VERSION {
+            return Err(Error::newer_format("the index's list of sources", version, NOTES_VERSION));
+        }
         let Notes { sources, removed } = codec::decode(&keys.open_notes(sealed).unwrap_or_default(), "the notes")?;
         let (mut ledger, mut kept) = (Self { removed, ..Self::default() }, Vec::new());
         for (spec, tags, offsets) in sources {

@@ -15,7 +15,7 @@ use crate::block::BlockSource;
 use crate::error::{Error, Result};
 use crate::index::Snapshot;
 use crate::root::{PublisherKeys, Root, RootHash};
-use crate::store::files::{self, Lock};
+use crate::store::files::{self, Lock, Versioned};
 
 /// How many published roots are remembered. The network's newest is nearly always the last.
 const SENT_ROOTS: usize = 256;
@@ -29,6 +29,9 @@ pub(crate) struct Head {
     /// Names the base of that ledger's register.
     register: Option<u64>,
 }
+
+impl Versioned for Head {}
+impl Versioned for Sent {}
 
 /// What a home has offered to the network.
 #[derive(Default, Serialize, Deserialize)]
@@ -109,7 +112,7 @@ impl LocalIndex {
     pub(super) fn save(&self, root: Root, ledger: &mut Ledger) -> Result<Head> {
         ledger.register.save_base(&self.runs().0)?;
         let head = Head { root, ledger: rand::random(), register: ledger.register.base };
-        files::save(&self.ledger_path(head.ledger), ledger)?;
+        files::save(&self.ledger_path(head.ledger), &*ledger)?;
         files::save(&self.folder.join("root"), &head).map(|()| head)
     }
 

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use crate::error::{Error, Result};
 use crate::net::{Invitation, Member, NodeId};
-use crate::store::files;
+use crate::store::files::{self, Versioned};
+
+impl Versioned for Invitation {}
+impl Versioned for Vec<Member> {}
 
 pub(crate) struct Network {
     pub(super) folder: PathBuf,
@@ -48,6 +51,6 @@ impl Network {
     }
 
     pub fn save_members(&self, members: &[Member]) {
-        files::save_hint(&self.folder.join("members"), &members);
+        files::save_hint(&self.folder.join("members"), &members.to_vec());
     }
 }

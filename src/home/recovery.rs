@@ -79,7 +79,7 @@ impl LocalIndex {
                 .visit_documents(&keys.text_key(), &*blocks, note)
                 .await?;
         }
-        let mut ledger = Ledger::from_notes(&notes, &keys, entries)?;
+        let mut ledger = Ledger::from_notes(catalog.notes_version, &notes, &keys, entries)?;
         if let Some(own) = own {
             ledger.take_over(self.ledger(&own)?);
         }

@@ -13,7 +13,7 @@ use super::ledger::SourceId;
 use crate::error::Result;
 use crate::index::size_of_document;
 use crate::log::Offset;
-use crate::store::files;
+use crate::store::files::{self, Versioned};
 
 /// With more changes, which come to 200 KB, the base is written again.
 const MAX_CHANGES: usize = 4096;
@@ -87,6 +87,11 @@ pub(super) struct Register {
     scans: u32,
 }
 
+/// The contents of a base's file.
+type Base = Vec<(UrlHash, Entry)>;
+
+impl Versioned for Base {}
+
 pub(super) fn base_path(folder: &Path, base: u64) -> PathBuf {
     folder.join(format!("{base:016x}.register"))
 }
@@ -94,8 +99,7 @@ pub(super) fn base_path(folder: &Path, base: u64) -> PathBuf {
 impl Register {
     /// Reads the entries, which a register that was only decoded lacks.
     pub fn load(&mut self, folder: &Path) -> Result<()> {
-        let base: Vec<(UrlHash, Entry)> =
-            self.base.map_or(Ok(Vec::new()), |base| files::load_needed(&base_path(folder, base)))?;
+        let base: Base = self.base.map_or(Ok(Vec::new()), |base| files::load_needed(&base_path(folder, base)))?;
         self.entries = base.into_iter().collect();
         for (&url, &change) in &self.changes {
             _ = match change {
@@ -115,7 +119,7 @@ impl Register {
             }
         }
         if self.needs_base {
-            files::save(&base_path(folder, *self.base.insert(rand::random())), &Rows(&self.entries))?;
+            files::save_as::<Base>(&base_path(folder, *self.base.insert(rand::random())), &Rows(&self.entries))?;
             self.needs_base = false;
         }
         Ok(())

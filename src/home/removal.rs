@@ -124,9 +124,9 @@ impl LocalIndex {
     /// An edition that has not been offered is made again under its own number.
     pub(crate) fn edition_to_send(&self) -> Result<(Root, Arc<dyn BlockSource>)> {
         let (sent, (root, blocks)) = (self.sent()?, self.edition()?);
-        let runs = block_on(Catalog::read(&root, &self.keys()?.index_key(), &*blocks))?.runs;
+        let runs = block_on(Catalog::read(&root, &self.keys()?.index_key(), &*blocks))?.listed_runs(&root);
         let rewrite = Rewrite::DeletedOutside(sent.placed.map(|root| root.manifest().to_vec()).unwrap_or_default());
-        if !runs.iter().zip(root.manifest()).any(|(run, listing)| rewrite.covers(run, listing)) {
+        if !runs.iter().any(|listed| rewrite.covers(listed)) {
             return Ok((root, blocks));
         }
         self.change(|| {

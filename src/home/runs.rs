@@ -5,10 +5,17 @@ use std::sync::Arc;
 
 use crate::block::BlockSource;
 use crate::error::Result;
-use crate::index::{Run, RunBuilder, RunStore};
+use crate::index::{ListedRun, RunBuilder, RunStore};
 use crate::root::Root;
 use crate::splitfile::{Listing, Recovering, copy_run};
 use crate::store::{PackWriter, Packs, Shelved};
+
+/// Where a new run may be kept.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Storage {
+    Blocks,
+    InlineIfSmall,
+}
 
 #[derive(Clone)]
 pub(crate) struct RunFolder(pub PathBuf);
@@ -28,9 +35,16 @@ impl RunFolder {
     }
 
     /// Finishes a run, and keeps it. Gives `None` if it has no document.
-    pub fn keep(&self, builder: RunBuilder<PackWriter>) -> Result<Option<(Run, Listing)>> {
-        let Some((run, listing, pack)) = builder.finish()? else { return Ok(None) };
-        self.keep_run(&listing, pack).map(|()| Some((run, listing)))
+    pub fn keep(&self, builder: RunBuilder<PackWriter>, storage: Storage) -> Result<Option<ListedRun>> {
+        let Some((mut run, listing, pack)) = builder.finish()? else { return Ok(None) };
+        if storage == Storage::InlineIfSmall {
+            run.inline = run.inline_leaves(|id| pack.block(id));
+        }
+        if run.inline.is_some() {
+            return Ok(Some(ListedRun { run, listing: None }));
+        }
+        self.keep_run(&listing, pack)?;
+        Ok(Some(ListedRun { run, listing: Some(listing) }))
     }
 
     /// Those of an edition's runs that are here.

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::index::Timestamp;
 use crate::net::{Member, Roster};
 use crate::root::{Link, PublicKey, Root};
-use crate::store::files::{self, Lock};
+use crate::store::files::{self, Lock, Versioned};
 use crate::store::{PackWriter, Packs};
 
 /// How often a copy looks whether the one before it has finished.
@@ -58,6 +58,9 @@ struct Members {
     listed: Timestamp,
     members: Vec<Member>,
 }
+
+impl Versioned for State {}
+impl Versioned for Members {}
 
 impl Subscription {
     fn state_path(&self) -> PathBuf {

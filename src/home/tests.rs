@@ -146,7 +146,7 @@ fn an_index_of_a_newer_format_is_left_alone() {
     let (index, update) =
         (index_in(&folder.path().join("home")), write_source(folder.path(), &[("a".to_owned(), "fox".to_owned())]));
     index.update(&update, &()).unwrap();
-    let mut newer = b"spinney\0\x02 whatever comes next".to_vec();
+    let mut newer = b"spinney\0\x09 whatever comes next".to_vec();
     newer.extend(xxhash_rust::xxh3::xxh3_64(&newer).to_le_bytes());
     fs::write(index.folder.join("root"), &newer).unwrap();
     let before = files::entries(&index.runs().0).unwrap();

@@ -84,7 +84,7 @@ pub(super) const CATALOGS: Parser = Parser {
     name: "catalogs",
     samples: || {
         let catalog = block_on(Catalog::read(&EDITION.0, &keys().index_key(), &EDITION.1)).expect("it is sound");
-        (0..READINGS).map(|reading| codec::encode(&(reading, &catalog))).collect()
+        (0..READINGS).map(|reading| [vec![reading], catalog.encode()].concat()).collect()
     },
     read: |bytes| {
         let Some((&reading, catalog)) = bytes.split_first() else { return Ok(()) };

@@ -5,6 +5,7 @@ pub(crate) mod bm25;
 mod build;
 mod card;
 mod catalog;
+mod catalog_format;
 pub(crate) mod postings;
 pub(crate) mod record;
 mod snapshot;
@@ -13,7 +14,7 @@ pub(crate) mod terms;
 pub(crate) use blob::{Blob, RunStore};
 pub(crate) use build::{BuildOptions, RunBuilder, size_of_document};
 pub use card::{Card, CardPredicate, CardSummary, Timestamp};
-pub(crate) use catalog::{Catalog, Run};
+pub(crate) use catalog::{Catalog, ListedRun, Run};
 pub(crate) use snapshot::RunReader;
 pub use snapshot::{Snapshot, Standing, StoredDocument};
 

@@ -29,11 +29,12 @@ pub(crate) struct RunReader {
 
 impl RunReader {
     pub fn new(run: Run, index_key: &SealingKey) -> Result<Self> {
-        Ok(Self {
-            segment: TreeReader::new(&run.segment, index_key)?,
-            log: Arc::new(StretchReader::new(&run.stretch, index_key)?),
-            run,
-        })
+        let inline = run.inline.as_ref();
+        let segment = TreeReader::with_inline(&run.segment, inline.map(|it| &it.terms), index_key)?;
+        let cards = TreeReader::with_inline(&run.stretch.keys, inline.map(|it| &it.cards), index_key)?;
+        let text = TreeReader::with_inline(&run.stretch.values, inline.map(|it| &it.text), index_key)?;
+        let log = Arc::new(StretchReader::over(&run.stretch, cards, text, index_key));
+        Ok(Self { run, segment, log })
     }
 
     pub fn trees(&self) -> [&TreeReader; 3] {

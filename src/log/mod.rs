@@ -67,6 +67,6 @@ pub trait Key: Serialize + DeserializeOwned {
 pub(crate) struct Stretch<S> {
     pub offsets: Range<Offset>,
     pub summary: S,
-    keys: Tree,
-    values: Tree,
+    pub keys: Tree,
+    pub values: Tree,
 }

@@ -24,14 +24,20 @@ pub(crate) struct StretchReader<K: Key> {
 
 impl<K: Key> StretchReader<K> {
     pub fn new(stretch: &Stretch<K::Summary>, for_keys: &SealingKey) -> Result<Self> {
-        let (keys, values) = (TreeReader::new(&stretch.keys, for_keys)?, TreeReader::new(&stretch.values, for_keys)?);
-        Ok(Self {
+        let keys = TreeReader::new(&stretch.keys, for_keys)?;
+        let values = TreeReader::new(&stretch.values, for_keys)?;
+        Ok(Self::over(stretch, keys, values, for_keys))
+    }
+
+    /// For a stretch whose trees are open already.
+    pub fn over(stretch: &Stretch<K::Summary>, keys: TreeReader, values: TreeReader, for_keys: &SealingKey) -> Self {
+        Self {
             offsets: stretch.offsets.clone(),
             summary: stretch.summary.clone(),
             keys,
             values,
             for_keys: for_keys.clone(),
-        })
+        }
     }
 
     /// The key at each offset, unless that is a gap.

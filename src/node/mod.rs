@@ -26,7 +26,7 @@ use crate::net::{
 };
 use crate::providers::{Chain, Gateway, IndexerPolicy, Provider, Refusal, Router, Table};
 use crate::store::Store;
-use crate::store::files::{self, Lock};
+use crate::store::files::{self, Lock, Versioned};
 
 /// How often the home is looked at for new subscriptions, and the members for changes to save.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
@@ -71,13 +71,22 @@ impl Default for NodeConfig {
     }
 }
 
+/// The bytes that the operator last donated.
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+struct Quota(u64);
+
+impl Versioned for Quota {}
+impl Versioned for NodeKey {}
+
 /// A restart without a size must neither take more disk than the operator gave, nor stop storing.
 fn remembered_quota(path: &Path, given: Option<u64>) -> Result<u64> {
-    const FIRST_QUOTA: u64 = 1 << 30;
-    match (given, files::load(path)?) {
-        (Some(given), remembered) if remembered != Some(given) => files::save(path, &given).map(|()| given),
-        (_, remembered) => Ok(remembered.unwrap_or(FIRST_QUOTA)),
+    const FIRST_QUOTA: Quota = Quota(1 << 30);
+    let remembered = files::load(path)?;
+    let quota = given.map(Quota).or(remembered).unwrap_or(FIRST_QUOTA);
+    if given.is_some() && remembered != Some(quota) {
+        files::save(path, &quota)?;
     }
+    Ok(quota.0)
 }
 
 /// What a node's tasks share.

@@ -11,10 +11,12 @@ use super::advertisement::{Advertisement, Change, MAX_CONTEXTS, Position, Provid
 use super::signed::Signed;
 use crate::net::{MAX_SLICE_BYTES, NodeKey};
 use crate::splitfile::{Listing, RunId};
-use crate::store::files;
+use crate::store::files::{self, Versioned};
 
 /// A chain is replaced by a snapshot when it is twice as long as one would be, and this much more.
 const SLACK: usize = 64;
+
+impl Versioned for Position {}
 
 pub(crate) struct Chain {
     pub(super) key: NodeKey,

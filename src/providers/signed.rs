@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec;
 use crate::net::{NodeId, NodeKey};
-use crate::root::FORMAT_VERSION;
+
+const STATEMENT_VERSION: u8 = 1;
 
 /// Why an advertisement, an announcement or a whole chain was not taken.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -64,7 +65,7 @@ pub(super) struct Digest([u8; 32]);
 
 impl<T: Statement> Signed<T> {
     pub fn new(key: &NodeKey, statement: T) -> Self {
-        let mut bytes = codec::encode_onto(&statement, [T::DOMAIN, &[FORMAT_VERSION], &key.id().0].concat());
+        let mut bytes = codec::encode_onto(&statement, [T::DOMAIN, &[STATEMENT_VERSION], &key.id().0].concat());
         bytes.extend(key.sign(&bytes));
         Self { signer: key.id(), bytes: bytes.into(), statement }
     }
@@ -74,7 +75,7 @@ impl<T: Statement> Signed<T> {
             return Err(Refusal::Oversized("its size in bytes", T::MAX_BYTES as u64));
         }
         let (signed, signature) = bytes.split_last_chunk().ok_or(Refusal::Malformed)?;
-        let rest = signed.strip_prefix(T::DOMAIN).and_then(|rest| rest.strip_prefix(&[FORMAT_VERSION]));
+        let rest = signed.strip_prefix(T::DOMAIN).and_then(|rest| rest.strip_prefix(&[STATEMENT_VERSION]));
         let (&signer, body) = rest.and_then(<[u8]>::split_first_chunk).ok_or(Refusal::Malformed)?;
         VerifyingKey::from_bytes(&signer)
             .and_then(|key| key.verify_strict(signed, &Signature::from_bytes(signature)))

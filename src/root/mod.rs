@@ -24,8 +24,8 @@ use crate::codec::{self, ByteReader};
 use crate::error::{Error, Result, ensure};
 use crate::splitfile::Listing;
 
-/// The version of everything that `docs/format.md` describes.
-pub const FORMAT_VERSION: u8 = 1;
+/// The version of the envelope, which is all that a node reads. From 2 on, the catalog states a version of its own.
+const ENVELOPE_VERSION: u8 = 2;
 const DOMAIN: &[u8] = b"spinney root\0";
 /// What a root takes besides its manifest and body.
 const OVERHEAD_BYTES: usize = 256;
@@ -43,6 +43,32 @@ impl fmt::Display for Edition {
 /// The hash of a whole root, with its signature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RootHash([u8; 32]);
+
+impl RootHash {
+    fn of(root: &[u8]) -> Self {
+        Self(*blake3::hash(root).as_bytes())
+    }
+
+    fn first_bits(&self) -> u64 {
+        u64::from_be_bytes(codec::zero_padded(&self.0))
+    }
+}
+
+/// Orders an index's roots, so that everyone takes the same one for the newest: the higher edition, and within one
+/// edition the higher hash. The default is below every root.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Rank {
+    pub edition: Edition,
+    #[serde(with = "postcard::fixint::be")]
+    pub hash_bits: u64,
+}
+
+impl Rank {
+    /// The rank of a root with these bytes and this edition.
+    pub fn of(edition: Edition, root: &[u8]) -> Self {
+        Self { edition, hash_bits: RootHash::of(root).first_bits() }
+    }
+}
 
 /// A root's place in its index's history.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,8 +93,36 @@ struct Envelope {
 #[derive(Clone, Debug)]
 pub struct Root {
     bytes: Bytes,
+    hash: RootHash,
+    version: u8,
     publisher: PublicKey,
     envelope: Envelope,
+}
+
+/// A root's bytes, taken apart.
+struct Parts<'a> {
+    signed: &'a [u8],
+    signature: Signature,
+    version: u8,
+    publisher: PublicKey,
+    envelope: &'a [u8],
+}
+
+impl<'a> Parts<'a> {
+    fn of(bytes: &'a [u8]) -> Result<Self> {
+        ensure(bytes.len() <= BLOCK_BYTES, "a root is too large")?;
+        let (signed, signature) = bytes.split_last_chunk().ok_or(Error::BadSignature)?;
+        let mut reader = ByteReader(signed.strip_prefix(DOMAIN).ok_or(Error::BadSignature)?);
+        let version = reader.byte()?;
+        let (&publisher, envelope) = reader.0.split_first_chunk().ok_or(Error::BadSignature)?;
+        Ok(Self {
+            signed,
+            signature: Signature::from_bytes(signature),
+            version,
+            publisher: PublicKey(publisher),
+            envelope,
+        })
+    }
 }
 
 impl Root {
@@ -96,26 +150,28 @@ impl Root {
     }
 
     fn sign_envelope(keys: &PublisherKeys, envelope: &[u8]) -> Bytes {
-        let mut bytes = [DOMAIN, &[FORMAT_VERSION], &keys.public().0, envelope].concat();
+        let mut bytes = [DOMAIN, &[ENVELOPE_VERSION], &keys.public().0, envelope].concat();
         bytes.extend(keys.signing.sign(&bytes).to_bytes());
         bytes.into()
     }
 
     /// Checks a root against the key that it names. The caller must check that this is the key it wants.
     pub fn verify(bytes: Bytes) -> Result<Self> {
-        ensure(bytes.len() <= BLOCK_BYTES, "a root is too large")?;
-        let (signed, signature) = bytes.split_last_chunk().ok_or(Error::BadSignature)?;
-        let mut reader = ByteReader(signed.strip_prefix(DOMAIN).ok_or(Error::BadSignature)?);
-        let version = reader.byte()?;
-        let (&publisher, rest) = reader.0.split_first_chunk().ok_or(Error::BadSignature)?;
-        let key = VerifyingKey::from_bytes(&publisher).map_err(|_| Error::BadSignature)?;
-        key.verify_strict(signed, &Signature::from_bytes(signature)).map_err(|_| Error::BadSignature)?;
-        if version != FORMAT_VERSION {
-            return Err(Error::NewerFormat { what: "the index", found: version.into(), known: FORMAT_VERSION.into() });
+        let parts = Parts::of(&bytes)?;
+        let key = VerifyingKey::from_bytes(&parts.publisher.0).map_err(|_| Error::BadSignature)?;
+        key.verify_strict(parts.signed, &parts.signature).map_err(|_| Error::BadSignature)?;
+        Self::verified_before(bytes)
+    }
+
+    /// Reads a root that this machine verified before it stored it.
+    pub(crate) fn verified_before(bytes: Bytes) -> Result<Self> {
+        let Parts { version, publisher, envelope, .. } = Parts::of(&bytes)?;
+        if version > ENVELOPE_VERSION {
+            return Err(Error::newer_format("the index", version, ENVELOPE_VERSION));
         }
-        let envelope: Envelope = codec::decode(rest, "a root's envelope")?;
+        let envelope: Envelope = codec::decode(envelope, "a root's envelope")?;
         Listing::check_all(&envelope.manifest)?;
-        Ok(Self { publisher: PublicKey(publisher), envelope, bytes })
+        Ok(Self { hash: RootHash::of(&bytes), version, publisher, envelope, bytes })
     }
 
     /// Checks a root that must be this publisher's. Nobody else can then claim that the format is too new.
@@ -136,7 +192,16 @@ impl Root {
 
     /// What the next edition calls this one.
     pub fn hash(&self) -> RootHash {
-        RootHash(*blake3::hash(&self.bytes).as_bytes())
+        self.hash
+    }
+
+    pub(crate) fn rank(&self) -> Rank {
+        Rank { edition: self.edition(), hash_bits: self.hash.first_bits() }
+    }
+
+    /// Whether the body holds format 1's catalog, which states no version.
+    pub(crate) fn has_unversioned_catalog(&self) -> bool {
+        self.version == 1
     }
 
     pub(crate) fn previous(&self) -> Option<RootHash> {
@@ -179,9 +244,10 @@ impl Serialize for Root {
     }
 }
 
+/// Only the home's own checksummed files hold a root in this form. Peers send bytes, which are [verified](Root::verify).
 impl<'de> Deserialize<'de> for Root {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::verify(Bytes::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+        Self::verified_before(Bytes::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }
 
@@ -223,7 +289,7 @@ mod tests {
     #[test]
     fn a_newer_format_asks_for_an_upgrade() {
         let (keys, _) = signed("docs", b"");
-        let mut bytes = [DOMAIN, &[FORMAT_VERSION + 1], &keys.public().0, b"anything"].concat();
+        let mut bytes = [DOMAIN, &[ENVELOPE_VERSION + 1], &keys.public().0, b"anything"].concat();
         bytes.extend(keys.signing.sign(&bytes).to_bytes());
         assert!(Root::verify(bytes.into()).unwrap_err().to_string().ends_with("upgrade spinney"));
     }

@@ -1,5 +1,6 @@
 //! Small files that are private to their owner, replaced whole, and checked when read.
 
+use std::cmp::Ordering;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -12,9 +13,22 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::codec;
 use crate::error::{AtPath, Error, Result};
-use crate::root::FORMAT_VERSION;
+use crate::root::Seed;
 
 const MAGIC: &[u8] = b"spinney\0";
+
+/// The contents of one kind of small file. Each kind has a version of its own, so that it can change alone.
+pub(crate) trait Versioned: Serialize + DeserializeOwned {
+    /// The version that is written.
+    const VERSION: u8 = 1;
+
+    /// Reads what an earlier version wrote. Gives `None` if the bytes are malformed.
+    fn upgrade(_version: u8, _bytes: &[u8]) -> Option<Self> {
+        None
+    }
+}
+
+impl Versioned for Seed {}
 
 /// A change to the disk.
 #[derive(Clone, Copy)]
@@ -98,48 +112,53 @@ pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
     take(Step::SyncFolder, folder, || File::open(folder)?.sync_all())
 }
 
-fn draft_of(path: &Path, value: &impl Serialize) -> Result<NamedTempFile> {
-    let mut bytes = codec::encode_onto(value, [MAGIC, &[FORMAT_VERSION]].concat());
+fn draft_of(path: &Path, version: u8, value: &impl Serialize) -> Result<NamedTempFile> {
+    let mut bytes = codec::encode_onto(value, [MAGIC, &[version]].concat());
     bytes.extend(xxh3_64(&bytes).to_le_bytes());
     let draft = draft_in(folder_of(path))?;
     take(Step::Write, path, || draft.as_file().write_all(&bytes))?;
     Ok(draft)
 }
 
-pub(crate) fn save(path: &Path, value: &impl Serialize) -> Result<()> {
-    commit(draft_of(path, value)?, path)
+pub(crate) fn save<T: Versioned>(path: &Path, value: &T) -> Result<()> {
+    save_as::<T>(path, value)
+}
+
+/// Saves a value that encodes as `T` does, and so spares the caller a copy.
+pub(crate) fn save_as<T: Versioned>(path: &Path, value: &impl Serialize) -> Result<()> {
+    commit(draft_of(path, T::VERSION, value)?, path)
 }
 
 /// Saves what can be learnt again, without waiting for the disk or minding a failure.
-pub(crate) fn save_hint(path: &Path, value: &impl Serialize) {
-    _ = draft_of(path, value).map(|draft| draft.persist(path));
+pub(crate) fn save_hint<T: Versioned>(path: &Path, value: &T) {
+    _ = draft_of(path, T::VERSION, value).map(|draft| draft.persist(path));
 }
 
 /// Gives `None` if there is no such file.
-pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+pub(crate) fn load<T: Versioned>(path: &Path) -> Result<Option<T>> {
     let Some(bytes) = if_found(fs::read(path)).at(path)? else { return Ok(None) };
     let checked = bytes.split_last_chunk().filter(|(checked, sum)| xxh3_64(checked).to_le_bytes() == **sum);
-    match checked.and_then(|(checked, _)| checked.strip_prefix(MAGIC)) {
-        Some([FORMAT_VERSION, payload @ ..]) => {
-            codec::decode(payload, "").map(Some).map_err(|_| Error::damaged(path, "its contents are malformed"))
-        }
-        Some([found, ..]) => {
-            Err(Error::NewerFormat { what: "this home", found: (*found).into(), known: FORMAT_VERSION.into() })
-        }
-        _ => Err(Error::damaged(path, "its checksum is wrong")),
-    }
+    let Some(&[version, ref payload @ ..]) = checked.and_then(|(checked, _)| checked.strip_prefix(MAGIC)) else {
+        return Err(Error::damaged(path, "its checksum is wrong"));
+    };
+    let value = match version.cmp(&T::VERSION) {
+        Ordering::Less => T::upgrade(version, payload),
+        Ordering::Equal => codec::decode(payload, "").ok(),
+        Ordering::Greater => return Err(Error::newer_format("this home", version, T::VERSION)),
+    };
+    value.map(Some).ok_or_else(|| Error::damaged(path, "its contents are malformed"))
 }
 
-pub(crate) fn load_needed<T: DeserializeOwned>(path: &Path) -> Result<T> {
+pub(crate) fn load_needed<T: Versioned>(path: &Path) -> Result<T> {
     load(path)?.ok_or_else(|| ErrorKind::NotFound.into()).at(path)
 }
 
-pub(crate) fn load_hint<T: DeserializeOwned>(path: &Path) -> Option<T> {
+pub(crate) fn load_hint<T: Versioned>(path: &Path) -> Option<T> {
     load(path).ok()?
 }
 
 /// Loads a secret, or makes it. Of two processes that race, both end up with the same one.
-pub(crate) fn load_or_create<T: Serialize + DeserializeOwned>(path: &Path, create: impl FnOnce() -> T) -> Result<T> {
+pub(crate) fn load_or_create<T: Versioned>(path: &Path, create: impl FnOnce() -> T) -> Result<T> {
     if let Some(value) = load(path)? {
         return Ok(value);
     }
@@ -190,20 +209,39 @@ impl Lock {
 
 #[cfg(test)]
 mod tests {
+    use serde::Deserialize;
+
     use super::*;
 
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct First(u8);
+
+    impl Versioned for First {}
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Second(u8, bool);
+
+    impl Versioned for Second {
+        const VERSION: u8 = 2;
+
+        fn upgrade(_: u8, bytes: &[u8]) -> Option<Self> {
+            let First(number) = codec::decode(bytes, "").ok()?;
+            Some(Self(number, true))
+        }
+    }
+
     #[test]
-    fn a_damaged_or_newer_file_is_named_and_left_alone() {
+    fn an_older_file_is_upgraded_and_a_damaged_or_newer_one_is_named_and_left_alone() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("seed");
-        assert_eq!(load_or_create(&path, || 5u64).unwrap(), 5);
-        assert_eq!(load_or_create(&path, || 6u64).unwrap(), 5);
+        assert_eq!(load_or_create(&path, || First(5)).unwrap(), First(5));
+        assert_eq!(load_or_create(&path, || Second(6, false)).unwrap(), Second(5, true));
 
-        let mut newer = [MAGIC, &[FORMAT_VERSION + 1]].concat();
-        newer.extend(xxh3_64(&newer).to_le_bytes());
+        save(&path, &Second(7, false)).unwrap();
+        let newer = fs::read(&path).unwrap();
         for (bytes, says) in [(&newer[..], "upgrade spinney"), (&newer[1..], "seed is damaged")] {
             fs::write(&path, bytes).unwrap();
-            assert!(load_or_create(&path, || 6u64).unwrap_err().to_string().contains(says));
+            assert!(load_or_create(&path, || First(6)).unwrap_err().to_string().contains(says));
             assert_eq!(fs::read(&path).unwrap(), bytes);
         }
     }

@@ -56,6 +56,12 @@ impl PackWriter {
         files::take(Step::Write, &self.folder, || self.draft.as_file().write_all(bytes))
     }
 
+    /// Reads back a block that has been put.
+    pub fn block(&self, id: BlockId) -> Option<Block> {
+        let &(_, slot) = self.rows.iter().find(|(own, _)| *own == id)?;
+        read_block(self.draft.as_file(), slot, id)
+    }
+
     /// Returns when the pack is safely on disk.
     pub fn commit(mut self, path: &Path) -> Result<()> {
         self.rows.sort_unstable();

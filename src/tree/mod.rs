@@ -22,6 +22,8 @@ pub(crate) use records::{RecordPacker, RecordReader};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::block::{Block, BlockId};
+
 /// Keys are at most this long.
 pub(crate) const MAX_KEY_BYTES: usize = 255;
 /// One call may read this much, so a hostile index cannot make a reader allocate more.
@@ -34,6 +36,18 @@ const MAX_HEIGHT: u8 = 6;
 pub(crate) struct Tree {
     height: u8,
     top: Bytes,
+}
+
+impl Tree {
+    /// The ciphertext of the leaves without its padding, if the tree has no other pages and they lie in one block.
+    pub fn inline_leaves(&self, block: impl Fn(BlockId) -> Option<Block>) -> Option<Bytes> {
+        let top = node::Node::decode(&self.top).ok().filter(|_| self.height == 0)?;
+        let length = top.bytes_in_lone_block()?;
+        match top.ids().first() {
+            Some(&id) => Some(block(id)?.bytes().slice(..length)),
+            None => Some(Bytes::new()),
+        }
+    }
 }
 
 /// What a parent knows about everything below one child, so that a reader can skip the child.

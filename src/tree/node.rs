@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::{MAX_KEY_BYTES, MAX_READ_BYTES, Summary};
 use crate::block::{BATCH_BLOCKS, BATCH_BYTES, BLOCK_BYTES, BlockId, Salt};
 use crate::codec::{self, ByteReader, ColumnReader, ColumnWriter, common_prefix, put_prefixed, put_varint};
@@ -78,6 +80,8 @@ pub(super) struct Node {
     ids: Vec<BlockId>,
     separators: Strings,
     summaries: Strings,
+    /// The children's ciphertext, if it came with the node and lies in no stored block.
+    inline: Option<Bytes>,
 }
 
 impl Node {
@@ -106,7 +110,19 @@ impl Node {
         for length in summary_lengths {
             summaries.push(reader.take(length as usize)?);
         }
-        Ok(Self { bounds, salts, ids, separators, summaries })
+        Ok(Self { bounds, salts, ids, separators, summaries, inline: None })
+    }
+
+    /// How many bytes of their one block the children take, if they lie at the start of one.
+    pub fn bytes_in_lone_block(&self) -> Option<usize> {
+        let end = self.bounds[self.len()];
+        (self.bounds[0] == 0 && end <= BLOCK_BYTES).then_some(end)
+    }
+
+    /// The same node, whose children are these bytes.
+    pub fn with_inline(self, children: Bytes) -> Result<Self> {
+        ensure(self.bytes_in_lone_block() == Some(children.len()), "an inline run is not of the size that it says")?;
+        Ok(Self { inline: Some(children), ..self })
     }
 
     pub fn len(&self) -> usize {
@@ -157,6 +173,8 @@ pub(super) struct Extent<'a> {
     pub within_block: Range<usize>,
     pub salt: &'a Salt,
     pub offset_in_batch: usize,
+    /// The start of the block, if it is inline.
+    pub inline: Option<&'a [u8]>,
 }
 
 /// A page that has been located, and not yet read.
@@ -185,9 +203,9 @@ impl PageRef {
         codec::decode(self.parent.summaries.get(self.index), "a summary")
     }
 
-    /// The blocks that the page touches.
+    /// The stored blocks that the page touches.
     pub fn blocks(&self) -> impl Iterator<Item = BlockId> {
-        self.extents().map(|extent| extent.block)
+        self.extents().filter(|extent| extent.inline.is_none()).map(|extent| extent.block)
     }
 
     pub(super) fn extents(&self) -> impl Iterator<Item = Extent<'_>> {
@@ -201,6 +219,7 @@ impl PageRef {
                 within_block: first - base..end.min(base + BLOCK_BYTES) - base,
                 salt: &node.salts[block / BATCH_BLOCKS],
                 offset_in_batch: first % BATCH_BYTES,
+                inline: node.inline.as_deref(),
             }
         })
     }

@@ -4,10 +4,11 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::node::{Node, PageRef};
+use super::node::{Extent, Node, PageRef};
 use super::{MAX_HEIGHT, MAX_READ_BYTES, Tree};
 use crate::block::{BlockId, BlockSource, SealingKey, Slice};
 use crate::error::{Error, Result, ensure};
@@ -68,8 +69,17 @@ pub(crate) struct TreeReader {
 
 impl TreeReader {
     pub fn new(tree: &Tree, node_key: &SealingKey) -> Result<Self> {
-        ensure(tree.height <= MAX_HEIGHT, "a tree is too deep")?;
-        let top = Arc::new(Node::decode(&tree.top)?);
+        Self::with_inline(tree, None, node_key)
+    }
+
+    /// With `leaves`, which [`Tree::inline_leaves`] gave, it reads no block.
+    pub fn with_inline(tree: &Tree, leaves: Option<&Bytes>, node_key: &SealingKey) -> Result<Self> {
+        ensure(tree.height <= MAX_HEIGHT && (leaves.is_none() || tree.height == 0), "a tree is too deep")?;
+        let top = Node::decode(&tree.top)?;
+        let top = Arc::new(match leaves {
+            Some(leaves) => top.with_inline(leaves.clone())?,
+            None => top,
+        });
         let mut nodes = LruCache::unbounded();
         nodes.resize(CACHED_NODES);
         Ok(Self { height: tree.height, top, node_key: node_key.clone(), nodes: Mutex::new(nodes) })
@@ -182,15 +192,22 @@ pub(crate) async fn read_pages(pages: &[PageRef], key: &SealingKey, source: &dyn
         return Err(Error::over_limit("one read from the index", "256 MiB"));
     }
     source.reserve(bytes)?;
-    let extents = pages.iter().flat_map(PageRef::extents);
+    let extents = pages.iter().flat_map(PageRef::extents).filter(|extent| extent.inline.is_none());
     let slices = Slice::coalesce(extents.map(|extent| Slice::covering(extent.block, extent.within_block)).collect());
-    let answers = source.read_all(&slices).await?;
+    let answers = if slices.is_empty() { Vec::new() } else { source.read_all(&slices).await? };
+    let fetched = |extent: &Extent| {
+        let place = Slice::covering(extent.block, extent.within_block.clone()).place_in(&slices);
+        let skip = extent.within_block.start - slices[place].range().start;
+        &answers[place][skip..][..extent.within_block.len()]
+    };
     let decrypt = |page: &PageRef| {
         let mut bytes = Vec::with_capacity(page.len());
         for extent in page.extents() {
-            let place = Slice::covering(extent.block, extent.within_block.clone()).place_in(&slices);
-            let (skip, filled) = (extent.within_block.start - slices[place].range().start, bytes.len());
-            bytes.extend_from_slice(&answers[place][skip..][..extent.within_block.len()]);
+            let filled = bytes.len();
+            bytes.extend_from_slice(match extent.inline {
+                Some(inline) => &inline[extent.within_block.clone()],
+                None => fetched(&extent),
+            });
             key.apply(extent.salt, extent.offset_in_batch, &mut bytes[filled..]);
         }
         bytes

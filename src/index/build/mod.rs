@@ -231,7 +231,17 @@ impl<S: BlockSink> RunBuilder<S> {
         gaps.optimize();
         let (listing, sink) = sink.finish()?;
         Ok(Some((
-            Run { stretch, segment, stop_words, documents, words, size, deleted: RoaringBitmap::new(), gaps },
+            Run {
+                stretch,
+                segment,
+                stop_words,
+                documents,
+                words,
+                size,
+                deleted: RoaringBitmap::new(),
+                gaps,
+                inline: None,
+            },
             listing,
             sink,
         )))
