@@ -38,6 +38,8 @@ pub(crate) struct Draft {
     /// Readers would see a difference from the edition before.
     pub has_changes: bool,
     pub retired: bool,
+    /// How a new last run is kept. A watcher's is soon replaced, and so is not worth blocks of its own.
+    pub last_run_storage: Storage,
     /// The edition before.
     pub previous: Option<Head>,
     pub(super) rewrite: Rewrite,
@@ -60,6 +62,7 @@ impl Draft {
             next_offset: Offset(0),
             has_changes: false,
             retired: false,
+            last_run_storage: Storage::Blocks,
             previous: index.head()?,
             rewrite: Rewrite::Nothing,
             amends: false,
@@ -151,7 +154,14 @@ impl Draft {
 
     /// How the run that takes these places is kept. Only a last run that follows others may be inline.
     fn storage_at(&self, places: &Range<usize>) -> Storage {
-        if places.start > 0 && places.end == self.runs.len() { Storage::InlineIfSmall } else { Storage::Blocks }
+        let was_inline = self.runs[places.clone()].iter().any(|listed| listed.run.inline.is_some());
+        if places.start == 0 || places.end < self.runs.len() {
+            Storage::Blocks
+        } else if was_inline {
+            Storage::InlineIfSmall
+        } else {
+            self.last_run_storage
+        }
     }
 
     fn storage_at_end(&self) -> Storage {

@@ -33,7 +33,7 @@ pub(crate) use local::Head;
 pub use local::LocalIndex;
 pub(crate) use network::Network;
 pub use removal::Selection;
-pub(crate) use runs::RunFolder;
+pub(crate) use runs::{RunFolder, Storage};
 pub(crate) use subscription::{Held, State, Subscription};
 pub use update::{Change, Observer, Update, UpdateReport};
 

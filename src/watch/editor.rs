@@ -18,11 +18,11 @@ use super::job::{Absorbed, absorb};
 use super::publisher::Publisher;
 use super::{Event, Listener};
 use crate::error::{Error, Result};
-use crate::home::{Draft, Head, UpdateReport, across_editions};
+use crate::home::{Draft, Head, Storage, UpdateReport, across_editions};
 use crate::store::blocking;
 use crate::store::files::Lock;
 
-/// Each edition puts at least a group on the nodes, so a source that never rests makes them no faster than this.
+/// Each edition sends a root to the nodes and to every subscriber, so a source that never rests makes them no faster than this.
 const EDITION_INTERVAL: Duration = Duration::from_millis(500);
 /// A job that takes longer is not waited for by the small batches.
 const JOB_PATIENCE: Duration = Duration::from_millis(200);
@@ -64,7 +64,7 @@ impl<'a> Editor<'a> {
     ) -> Self {
         let (head, next_edition) = (draft.previous.clone(), Instant::now());
         Self {
-            draft: Arc::new(draft),
+            draft: for_watching(draft),
             head,
             queue: Vec::new(),
             in_tip: 0,
@@ -146,7 +146,8 @@ impl<'a> Editor<'a> {
         let draft = blocking(move || across_editions(|| Draft::new(&index, None))).await?;
         let (fits, report) =
             (draft.ledger.sources == self.draft.ledger.sources, draft.describe(UpdateReport::default()));
-        (self.head, self.draft) = (draft.previous.clone(), Arc::new(draft));
+        self.head = draft.previous.clone();
+        self.draft = for_watching(draft);
         self.announce(report);
         Ok(fits)
     }
@@ -247,6 +248,11 @@ impl<'a> Editor<'a> {
         }
         Ok(())
     }
+}
+
+fn for_watching(mut draft: Draft) -> Arc<Draft> {
+    draft.last_run_storage = Storage::InlineIfSmall;
+    Arc::new(draft)
 }
 
 async fn job(
