@@ -26,7 +26,7 @@ impl Sink for Printer {
             Item::Document(_) => "documents",
             Item::Unconfirmed(_) => "unconfirmed",
             Item::Unchanged { .. } => "unchanged",
-            Item::Skipped(skip) => skip.reason.label(),
+            Item::Skipped(skip) | Item::Withheld { skip, .. } => skip.reason.label(),
         };
         *self.counts.entry(label).or_default() += 1;
         match item {
@@ -37,7 +37,7 @@ impl Sink for Printer {
                 writeln!(io::stdout(), "{line}")
             }
             Item::Unchanged { .. } => Ok(()),
-            Item::Skipped(skip) => writeln!(io::stderr(), "{}: {}", skip.place, skip.reason),
+            Item::Skipped(skip) | Item::Withheld { skip, .. } => writeln!(io::stderr(), "{}: {}", skip.place, skip.reason),
         }
         .map_err(|_| Stopped)
     }

@@ -6,7 +6,7 @@ use url::Url;
 use crate::SourceError;
 
 /// What relative paths are joined to, if anything.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct BaseUrl(Option<Url>);
 
 impl BaseUrl {
@@ -19,6 +19,11 @@ impl BaseUrl {
         })?;
         base.set_path(&format!("{}/", base.path().trim_end_matches('/')));
         Ok(Self(Some(without_secrets(base))))
+    }
+
+    /// Its path ends with a slash.
+    pub fn url(&self) -> Option<&Url> {
+        self.0.as_ref()
     }
 
     /// The URL of a file, whose path is not encoded yet.

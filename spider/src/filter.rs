@@ -1,21 +1,22 @@
-//! `--include` and `--exclude`: globs over relative paths, read as in an ignore file but in any letter case.
+//! `--include`, `--exclude` and `--allow`: globs over relative paths, read as in an ignore file but in any letter case.
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-use crate::SourceError;
+use crate::{Options, SourceError};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Filter {
     include: GlobSet,
     exclude: GlobSet,
+    allow: GlobSet,
 }
 
 impl Filter {
-    pub fn new(include: &[String], exclude: &[String]) -> Result<Self, SourceError> {
+    pub fn new(options: &Options) -> Result<Self, SourceError> {
         let compile = |option, patterns| {
             glob_set(patterns).map_err(|error| SourceError::BadOption { option, problem: error.to_string() })
         };
-        Ok(Self { include: compile("--include", include)?, exclude: compile("--exclude", exclude)? })
+        Ok(Self { include: compile("--include", &options.include)?, exclude: compile("--exclude", &options.exclude)?, allow: compile("--allow", &options.allow)? })
     }
 
     pub fn excludes(&self, path: &str) -> bool {
@@ -24,6 +25,11 @@ impl Filter {
 
     pub fn admits(&self, path: &str) -> bool {
         !self.excludes(path) && (!self.has_includes() || self.include.is_match(path.trim_matches('/')))
+    }
+
+    /// Whether it goes in even if it is a secret, a backup or a draft.
+    pub fn allows(&self, path: &str) -> bool {
+        !self.allow.is_empty() && self.allow.is_match(path.trim_matches('/'))
     }
 
     pub fn has_includes(&self) -> bool {

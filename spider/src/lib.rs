@@ -19,6 +19,7 @@ mod folder;
 mod http;
 mod output;
 mod parallel;
+mod screen;
 mod skip;
 mod source;
 mod spec;
@@ -30,6 +31,7 @@ pub use document::{
 };
 pub use error::SourceError;
 pub use extract::pdf::run_helper_if_asked;
+pub use screen::{SCREENING_VERSION, redact};
 pub use skip::{Reason, Skip};
 pub use source::{Context, Coverage, Cursor, Item, Lag, Scanned, Sink, Source, Stopped};
-pub use spec::{Options, SourceSpec};
+pub use spec::{Options, SourceSpec, SpecVersion1};

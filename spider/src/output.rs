@@ -1,10 +1,11 @@
 //! The one way out to a [`Sink`]. It keeps count, so that a scan that found nothing usable can say why.
 
 use crate::document::Draft;
-use crate::{Item, Reason, Sink, Skip, SourceError, Stopped};
+use crate::{Item, Reason, Sink, Skip, SourceError, Stopped, redact};
 
 pub(crate) struct Output<'a> {
     sink: &'a mut dyn Sink,
+    /// Withheld ones count, since the scan must succeed for the index to purge them.
     has_documents: bool,
     skipped: u64,
     /// The first of the skips that say most about why there is no document.
@@ -16,15 +17,20 @@ impl<'a> Output<'a> {
         Self { sink, has_documents: false, skipped: 0, telling_skip: None }
     }
 
-    /// Emits a finished draft with its notes, or the reason why there is none.
-    pub fn emit(&mut self, place: impl Fn() -> String, outcome: Result<Draft, Reason>) -> Result<(), Stopped> {
-        let draft = match outcome {
-            Ok(draft) => draft,
-            Err(reason) => return self.skip(place(), reason),
-        };
+    /// Emits a finished draft with its notes.
+    pub fn emit(&mut self, place: impl Fn() -> String, draft: Draft) -> Result<(), Stopped> {
         self.has_documents = true;
         self.sink.item(Item::Document(draft.document))?;
         draft.notes.into_iter().try_for_each(|note| self.skip(place(), note))
+    }
+
+    /// Reports why the page, file or record that would have this URL gives no document.
+    pub fn leave_out(&mut self, place: String, url: String, reason: Reason) -> Result<(), Stopped> {
+        if !reason.is_withheld() {
+            return self.skip(place, reason);
+        }
+        self.has_documents = true;
+        self.sink.item(Item::Withheld { url, skip: Skip { place: redact(&place), reason } })
     }
 
     pub fn unchanged(&mut self, url: String) -> Result<(), Stopped> {

@@ -14,6 +14,7 @@ pub struct Skip {
 }
 
 /// The cause of a [`Skip`]. `Display` gives it in full.
+// Cursors store this, so new reasons go at the end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's message describes it")]
@@ -30,7 +31,7 @@ pub enum Reason {
     Home,
     #[error("it is a symbolic link that leaves the folder or leads nowhere")]
     LinkLeavesFolder,
-    #[error("it holds a private key")]
+    #[error("it holds a private key; --allow lets it in")]
     PrivateKey,
     #[error("it is not text, HTML, Markdown or PDF")]
     Binary,
@@ -88,6 +89,18 @@ pub enum Reason {
     ChainConfig,
     #[error("changes in it are found only by the periodic rescan: {0}")]
     Unwatched(String),
+    #[error("it looks like {0}; --allow lets it in")]
+    SecretFile(String),
+    #[error("it holds what looks like {0}; --allow lets it in")]
+    Token(String),
+    #[error("it holds a seed or an invitation of spinney; --allow lets it in")]
+    OwnSecret,
+    #[error("it is a backup; --allow lets it in")]
+    Backup,
+    #[error("it is a draft; --allow lets it in")]
+    Draft,
+    #[error("its pages keep their own URLs: --base-url applies only to a site on a loopback or private address")]
+    PublicSite,
 }
 
 impl Reason {
@@ -127,7 +140,19 @@ impl Reason {
             Self::BadFrontMatter(_) => "bad front matter",
             Self::ChainConfig => "config of chains",
             Self::Unwatched(_) => "no file events",
+            Self::SecretFile(_) => "secret file",
+            Self::Token(_) => "token",
+            Self::OwnSecret => "seed or invitation",
+            Self::Backup => "backup",
+            Self::Draft => "draft",
+            Self::PublicSite => "base URL not applied",
         }
+    }
+
+    /// Whether the document is a secret, a backup or a draft, which `--allow` would let in.
+    pub(crate) fn is_withheld(&self) -> bool {
+        use Reason::*;
+        matches!(self, PrivateKey | ChainConfig | SecretFile(_) | Token(_) | OwnSecret | Backup | Draft)
     }
 
     /// Whether it is expected of a healthy source, so that a count says enough.
@@ -149,6 +174,7 @@ impl Reason {
                 | AmbiguousDate(_)
                 | BadFrontMatter(_)
                 | Unwatched(_)
+                | PublicSite
         )
     }
 

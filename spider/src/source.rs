@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Document, Skip, SourceError};
+use crate::{Document, SCREENING_VERSION, Skip, SourceError};
 
 /// An interval that does not end in practice, and does not overflow a clock.
 pub(crate) const NEVER: Duration = Duration::from_hours(366 * 24);
@@ -100,6 +100,13 @@ pub enum Item {
     },
     /// Something that was left out.
     Skipped(Skip),
+    /// A secret, a backup or a draft. An index that has a document with its URL must purge that.
+    Withheld {
+        /// The URL that it would have had, which may itself hold the secret.
+        url: String,
+        /// Where it is, and why it was left out.
+        skip: Skip,
+    },
 }
 
 /// The consumer has gone.
@@ -139,5 +146,16 @@ impl Cursor {
 
     pub(crate) fn decode<T: DeserializeOwned>(&self, kind: CursorKind) -> Option<T> {
         postcard::from_bytes(self.0.strip_prefix(&[Self::VERSION, kind as u8])?).ok()
+    }
+
+    /// Encodes a state that vouches for documents as screened. [`Cursor::decode`] reads it under any rules.
+    pub(crate) fn encode_screened(kind: CursorKind, state: &impl Serialize) -> Self {
+        Self::encode(kind, &(state, SCREENING_VERSION))
+    }
+
+    /// The state, unless its documents were screened under older rules or not at all.
+    pub(crate) fn decode_screened<T: DeserializeOwned>(&self, kind: CursorKind) -> Option<T> {
+        let (state, version): (T, u8) = self.decode(kind)?;
+        (version == SCREENING_VERSION).then_some(state)
     }
 }

@@ -24,7 +24,7 @@ use crate::fields::{Record, Role};
 use crate::output::Output;
 use crate::source::NEVER;
 use crate::spec::Rules;
-use crate::{Coverage, Cursor, Reason, Scanned, Sink, Source, SourceError, Stopped};
+use crate::{Coverage, Cursor, Reason, Scanned, Sink, Source, SourceError, Stopped, screen};
 
 const EXPECTED_JSON: &str = r#"JSON Lines or a JSON array of objects like {"url": "…", "title": "…", "body": "…"}"#;
 const EXPECTED_TABLE: &str = "a header row with the columns url (or link, id) and body (or text, content), then rows";
@@ -101,6 +101,12 @@ impl From<io::Error> for Failure {
     }
 }
 
+/// What becomes of a sound record.
+enum Screened {
+    Passed(Draft),
+    Withheld { url: String, reason: Reason },
+}
+
 /// Where the readers of all formats put what they find.
 struct Records<'a> {
     name: &'a str,
@@ -118,13 +124,18 @@ impl<'a> Records<'a> {
     }
 
     fn put(&mut self, line: u64, record: Result<Record, Reason>) -> Result<(), Stopped> {
-        let draft = record.and_then(|record| self.draft(record));
-        self.is_cut_short = matches!(draft, Err(Reason::CutShort));
+        let outcome = record.and_then(|record| self.draft(record));
+        self.is_cut_short = matches!(outcome, Err(Reason::CutShort));
         self.report_progress();
-        self.output.emit(|| format!("{}:{line}", self.name), draft)
+        let place = || format!("{}:{line}", self.name);
+        match outcome {
+            Ok(Screened::Passed(draft)) => self.output.emit(place, draft),
+            Ok(Screened::Withheld { url, reason }) => self.output.leave_out(place(), url, reason),
+            Err(reason) => self.output.skip(place(), reason),
+        }
     }
 
-    fn draft(&self, mut record: Record) -> Result<Draft, Reason> {
+    fn draft(&self, mut record: Record) -> Result<Screened, Reason> {
         let missing = |what: &str| Reason::BadRecord(format!("the record has no {what}"));
         let mut url = record.take_text(Role::Url).ok_or_else(|| missing("url (or link, id)"))?;
         if url.trim().len() < url.len() {
@@ -136,11 +147,19 @@ impl<'a> Records<'a> {
         if !self.rules.filter.admits(&url) {
             return Err(Reason::Filtered);
         }
+        let is_allowed = self.rules.filter.allows(&url);
         let mut draft = Draft::default();
         draft.document.url = self.rules.base.join_record(url);
         draft.document.body = record.take_text(Role::Body).unwrap_or_default();
         record.describe(&mut draft);
-        if draft.document.is_blank() { Err(Reason::Empty) } else { draft.finish() }
+        if draft.document.is_blank() {
+            return Err(Reason::Empty);
+        }
+        let draft = draft.finish()?;
+        if !is_allowed && let Err(reason) = screen::check_text(&draft.document) {
+            return Ok(Screened::Withheld { url: draft.document.url, reason });
+        }
+        Ok(Screened::Passed(draft))
     }
 
     fn report_progress(&mut self) {

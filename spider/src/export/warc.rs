@@ -14,7 +14,7 @@ use crate::document::Draft;
 use crate::extract::{Declared, Page, Want};
 use crate::skip::excerpt;
 use crate::spec::Rules;
-use crate::{MAX_INPUT_BYTES, Reason, date, parallel};
+use crate::{MAX_INPUT_BYTES, Reason, date, parallel, screen};
 
 /// Bounds on the header of a record or a response. Guesses, above what servers allow.
 const MAX_HEADER_BYTES: u64 = 256 << 10;
@@ -40,7 +40,10 @@ pub(super) fn read(mut reader: Reader, records: &mut Records<'_>) -> Result<(), 
     let work = |capture: Capture| (capture.url.to_string(), capture.into_draft(rules));
     parallel::map_in_order(parallel::cores(), jobs, work, |(url, draft)| {
         records.report_progress();
-        records.output.emit(|| url.clone(), draft)
+        match draft {
+            Ok(draft) => records.output.emit(|| url.clone(), draft),
+            Err(reason) => records.output.leave_out(url.clone(), url, reason),
+        }
     })?;
     failure.map_or(Ok(()), Err)
 }
@@ -124,7 +127,11 @@ impl Capture {
         } else {
             (Page::read(&self.block?, Declared::by_server(&self.content_type, self.url.path()), Want::Text)?, None)
         };
-        page.into_draft(self.url.to_string(), &file_name(&self.url), modified.or(self.captured))
+        let draft = page.into_draft(self.url.to_string(), &file_name(&self.url), modified.or(self.captured))?;
+        if !rules.filter.allows(self.url.path()) && !rules.filter.allows(self.url.as_str()) {
+            screen::check_text(&draft.document)?;
+        }
+        Ok(draft)
     }
 }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Reason;
 use crate::decode::decode;
 use crate::document::Draft;
+use crate::screen::is_marked_as_draft;
 
 /// How much of a file is searched for the NUL bytes that mark it as binary. Git looks at about as much.
 pub(crate) const SNIFF_BYTES: usize = 8192;
@@ -149,6 +150,8 @@ pub(crate) struct Page {
     pub draft: Draft,
     pub directives: Directives,
     pub links: Links,
+    /// Whether its front matter marks it as a draft.
+    pub is_unpublished: bool,
 }
 
 impl Page {
@@ -159,14 +162,19 @@ impl Page {
             (_, Format::Binary) if declared.encoding.is_none_or(Encoding::is_ascii_compatible) => Format::Binary,
             (declared, found) => declared.unwrap_or(found),
         };
-        let text = || decode(bytes, declared.encoding);
-        match format {
-            Format::Html => Ok(html::read(&decode(bytes, declared.encoding.or_else(|| html::charset(bytes))), want)),
-            Format::Markdown => Ok(markdown::read(&text(), want)),
-            Format::Pdf => pdf::read(bytes).map(|draft| Self { draft, ..Self::default() }),
-            Format::Text => Ok(Self::plain(text().into_owned())),
-            Format::Binary => Err(Reason::Binary),
-        }
+        let text = match format {
+            Format::Binary => return Err(Reason::Binary),
+            Format::Pdf => return pdf::read(bytes).map(|draft| Self { draft, ..Self::default() }),
+            Format::Html => decode(bytes, declared.encoding.or_else(|| html::charset(bytes))),
+            Format::Markdown | Format::Text => decode(bytes, declared.encoding),
+        };
+        let is_unpublished = is_marked_as_draft(&text);
+        let page = match format {
+            Format::Html => html::read(&text, want),
+            Format::Markdown => markdown::read(&text, want),
+            _ => Self::plain(text.into_owned()),
+        };
+        Ok(Self { is_unpublished, ..page })
     }
 
     fn plain(text: String) -> Self {

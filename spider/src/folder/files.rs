@@ -44,7 +44,7 @@ impl Files {
     ) -> Result<Scanned, SourceError> {
         // What a tool leaves in a folder whose documents are gone, such as `.git`, does not count as content.
         let is_empty = found.iter().all(|found| matches!(found, Found::Skipped(_, Reason::Hidden | Reason::Home)));
-        let known: Known = cursor.decode(CursorKind::Files).unwrap_or_default();
+        let known: Known = cursor.decode_screened(CursorKind::Files).unwrap_or_default();
         let mut scan = Scan {
             rules,
             known: &known,
@@ -68,7 +68,7 @@ impl Files {
             Changes::Anywhere if is_empty => Coverage::Whole,
             Changes::Anywhere => scan.output.finish(source.display(), EXPECTED).map(|()| Coverage::Whole)?,
         };
-        Ok(Scanned::at_head(Cursor::encode(CursorKind::Files, &scan.indexed), coverage))
+        Ok(Scanned::at_head(Cursor::encode_screened(CursorKind::Files, &scan.indexed), coverage))
     }
 
     fn examine(&self, found: Found, rules: &Rules, known: &Known) -> Outcome {
@@ -80,7 +80,7 @@ impl Files {
         let draft = match self.refused.get(&file.relative) {
             _ if known.get(&file.relative) == Some(&stamp) => return Outcome::Unchanged(file),
             Some((refused, reason)) if *refused == stamp => Err(reason.clone()),
-            _ => file.read(rules.base.join_file(&file.relative)),
+            _ => file.read(rules),
         };
         Outcome::Read(file, draft)
     }
@@ -113,7 +113,7 @@ impl Scan<'_> {
                 return self.skip(file.relative, reason);
             }
             Outcome::Unchanged(file) => self.output.unchanged(self.rules.base.join_file(&file.relative)).map(|()| file),
-            Outcome::Read(file, draft) => self.output.emit(|| file.relative.clone(), draft).map(|()| file),
+            Outcome::Read(file, Ok(draft)) => self.output.emit(|| file.relative.clone(), draft).map(|()| file),
         }?;
         self.indexed.insert(file.relative, Stamp::as_read(&file.metadata, self.started));
         Ok(())
@@ -129,7 +129,8 @@ impl Scan<'_> {
                 self.indexed.insert(path.clone(), *stamp);
             }
         }
-        self.output.skip(relative, reason)
+        let url = self.rules.base.join_file(&relative);
+        self.output.leave_out(relative, url, reason)
     }
 
     /// Carries over the files that were not looked at. They are mentioned only if that is needed to remove others.
@@ -148,18 +149,15 @@ impl Scan<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::address::BaseUrl;
-    use crate::filter::Filter;
-    use crate::{Item, Skip};
+    use crate::{Item, Options, Skip};
 
     /// Permissions do not bind root, so the failures are handed in.
     #[test]
     fn what_cannot_be_read_now_is_kept() {
-        let rules =
-            Rules { base: BaseUrl::parse(None).unwrap(), filter: Filter::new(&[], &[]).unwrap(), no_ignore: false };
+        let rules = Options::default().rules().unwrap();
         let stamp = Stamp::of(&std::fs::metadata(".").unwrap());
         let cursor = |paths: &[&str]| {
-            Cursor::encode(CursorKind::Files, &paths.iter().map(|&path| (path.to_owned(), stamp)).collect::<Known>())
+            Cursor::encode_screened(CursorKind::Files, &paths.iter().map(|&path| (path.to_owned(), stamp)).collect::<Known>())
         };
         let denied = Reason::unreadable("permission denied");
         let found = ["a.txt", "sub"].map(|path| Found::Skipped(path.into(), denied.clone())).into();

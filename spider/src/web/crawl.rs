@@ -12,7 +12,6 @@ use super::robots::RobotsRules;
 use crate::address::without_secrets;
 use crate::document::Draft;
 use crate::extract::{Format, extension};
-use crate::filter::Filter;
 use crate::output::Output;
 use crate::skip::excerpt;
 use crate::{Reason, Sink, SourceError, Stopped, parallel};
@@ -24,7 +23,6 @@ const ANSWER_BYTES: usize = 2 << 20;
 pub(super) struct Crawl<'a, 'r> {
     fetcher: &'a Fetcher<'a>,
     robots: &'a mut RobotsRules<'r>,
-    filter: &'a Filter,
     frontier: Frontier,
     output: Output<'a>,
     /// The indexed page that has each fingerprint.
@@ -42,14 +40,12 @@ impl<'a, 'r> Crawl<'a, 'r> {
     pub fn new(
         fetcher: &'a Fetcher<'a>,
         robots: &'a mut RobotsRules<'r>,
-        filter: &'a Filter,
         frontier: Frontier,
         sink: &'a mut dyn Sink,
     ) -> Self {
         Self {
             fetcher,
             robots,
-            filter,
             frontier,
             output: Output::new(sink),
             originals: HashMap::new(),
@@ -121,7 +117,7 @@ impl<'a, 'r> Crawl<'a, 'r> {
         let entry = &self.frontier.entries[id];
         let path = self.fetcher.scope.relative_path(&entry.url);
         if entry.role == Role::Page && entry.trail.depth > 0 {
-            if self.filter.excludes(&path) {
+            if self.fetcher.filter.excludes(&path) {
                 return Err(Reason::Filtered);
             }
             if Format::from_name(&path) == Some(Format::Binary) || matches!(&*extension(&path), "css" | "js") {
@@ -191,7 +187,7 @@ impl<'a, 'r> Crawl<'a, 'r> {
         let fingerprint = xxh3_64_with_seed(document.body.as_bytes(), xxh3_64(document.title.as_bytes()));
         let entry = &self.frontier.entries[id];
         let (place, trail) = (entry.url.to_string(), entry.redirected());
-        if !self.filter.admits(&self.fetcher.scope.relative_path(&entry.url)) {
+        if !self.fetcher.filter.admits(&self.fetcher.scope.relative_path(&entry.url)) {
             return self.leave(id, Reason::Filtered).map(|()| false);
         }
         if let Some(canonical) = canonical.filter(|_| !self.is_settling_copies) {
@@ -202,7 +198,7 @@ impl<'a, 'r> Crawl<'a, 'r> {
         }
         let is_original = self.claim(id, fingerprint)?;
         if is_original {
-            self.output.emit(|| place.clone(), Ok(draft))?;
+            self.output.emit(|| place.clone(), draft)?;
         }
         Ok(!is_original)
     }
@@ -235,7 +231,7 @@ impl<'a, 'r> Crawl<'a, 'r> {
         if let State::Indexed { fingerprint } = self.frontier.entries[id].state
             && self.claim(id, fingerprint)?
         {
-            self.output.unchanged(self.fetcher.scope.published(&self.frontier.entries[id].url))?;
+            self.output.unchanged(self.fetcher.scope.published(&self.frontier.entries[id].url).into())?;
         }
         Ok(())
     }
@@ -273,7 +269,7 @@ impl<'a, 'r> Crawl<'a, 'r> {
         if entry.role == Role::Guess && !matches!(reason, Reason::BadListing(_)) {
             return Ok(());
         }
-        self.output.skip(entry.url.to_string(), reason)
+        self.output.leave_out(entry.url.to_string(), self.fetcher.scope.published(&entry.url).into(), reason)
     }
 
     /// A page whose stand-in turned out to be missing, or to be a copy too, is fetched again and goes in itself.

@@ -10,10 +10,11 @@ use super::frontier::Role;
 use super::journal::Journal;
 use super::listing::Listing;
 use super::scope::Scope;
-use crate::Reason;
 use crate::address::file_name;
 use crate::document::Draft;
 use crate::extract::{Declared, Format, Links, Page, Want};
+use crate::filter::Filter;
+use crate::{Reason, screen};
 
 pub(super) struct Visit {
     pub url: Url,
@@ -54,6 +55,7 @@ impl From<Outcome> for Answer {
 pub(super) struct Fetcher<'a> {
     pub client: &'a Client,
     pub scope: &'a Scope,
+    pub filter: &'a Filter,
     pub journal: &'a Journal,
 }
 
@@ -107,14 +109,27 @@ impl Fetcher<'_> {
         let canonical = elsewhere(&links.canonical).and_then(|target| self.scope.within(&target));
         let followed = resolve(&links, &base).filter(|_| !page.directives.nofollow);
         let links = followed.filter_map(|(link, role)| Some((role.admit(self.scope, &link)?, role))).collect();
-        let outcome =
-            match page.into_draft(self.scope.published(url), &file_name(url), response.validators().modified()) {
+        let outcome = match self.draft(page, url, response) {
                 Ok(draft) => {
                     Outcome::Document { draft: Box::new(draft), canonical: canonical.filter(|target| target != url) }
                 }
                 Err(reason) => Outcome::Left(reason),
             };
         Answer { links, ..outcome.into() }
+    }
+
+    /// A page is screened here, so that no secret is written to the journal.
+    fn draft(&self, page: Page, url: &Url, response: &Response) -> Result<Draft, Reason> {
+        let is_allowed = self.filter.allows(&self.scope.relative_path(url));
+        if page.is_unpublished && !is_allowed {
+            return Err(Reason::Draft);
+        }
+        let published = self.scope.published(url);
+        let draft = page.into_draft(published.to_string(), &file_name(&published), response.validators().modified())?;
+        if !is_allowed {
+            screen::check_page(&draft.document)?;
+        }
+        Ok(draft)
     }
 }
 

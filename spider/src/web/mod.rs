@@ -11,6 +11,7 @@ mod journal;
 mod listing;
 mod network;
 mod pace;
+mod preview;
 mod robots;
 mod scope;
 
@@ -21,7 +22,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use self::client::Client;
+use self::client::{Client, Validators};
 use self::crawl::Crawl;
 use self::fetch::Fetcher;
 use self::frontier::{Entry, Frontier};
@@ -31,9 +32,9 @@ use self::network::{Lookup, Peer, Reach};
 use self::pace::Pace;
 use self::robots::{RobotsFile, RobotsRules};
 use self::scope::Scope;
-use crate::filter::Filter;
 use crate::source::CursorKind;
-use crate::{Coverage, Cursor, Options, Scanned, Sink, Source, SourceError};
+use crate::spec::Rules;
+use crate::{Coverage, Cursor, Item, Options, Reason, Scanned, Sink, Skip, Source, SourceError};
 
 /// A guess: more than nearly any one publisher's site.
 const DEFAULT_MAX_PAGES: u64 = 100_000;
@@ -44,7 +45,7 @@ pub(crate) struct Site {
     /// With its credentials, if it has any.
     pub start: Url,
     pub options: Options,
-    pub filter: Filter,
+    pub rules: Rules,
     pub scratch: PathBuf,
     pub lookup: Lookup,
 }
@@ -57,14 +58,53 @@ struct Memory {
     entries: Vec<Entry>,
 }
 
+impl Memory {
+    /// Has every known page fetched in full, even if the server would say that it is unchanged.
+    fn forget_validators(&mut self) {
+        for entry in &mut self.entries {
+            entry.validators = Validators::default();
+        }
+    }
+
+    fn of(cursor: &Cursor) -> Self {
+        if let Some(memory) = cursor.decode_screened(CursorKind::Site) {
+            return memory;
+        }
+        let mut unscreened: Self = cursor.decode(CursorKind::Site).unwrap_or_default();
+        unscreened.forget_validators();
+        unscreened
+    }
+}
+
+/// What globs are matched against, for a page that a crawl from `start` has indexed under `url`.
+pub(crate) fn relative_path(start: &Url, base: Option<&Url>, url: &str) -> Option<String> {
+    let mut scope = Scope::new(start);
+    if let Some(base) = base {
+        scope.publish_under(base);
+    }
+    let crawled = scope.on_site(&url.parse().ok()?)?;
+    Some(scope.relative_path(&crawled).into_owned())
+}
+
 impl Source for Site {
     fn scan(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Scanned, SourceError> {
-        let memory: Memory = cursor.decode(CursorKind::Site).unwrap_or_default();
-        let scope = Scope::new(&self.start);
+        let mut memory = Memory::of(cursor);
+        let mut scope = Scope::new(&self.start);
         let peer = Peer::find(&self.start, self.lookup).map_err(|cause| scope.unreachable(cause))?;
         let is_public = peer.reach == Reach::Public;
         if memory.was_public && !is_public {
             return Err(SourceError::TurnedPrivate { host: self.start.host_str().unwrap_or_default().to_owned() });
+        }
+        match self.rules.base.url() {
+            Some(_) if is_public => {
+                sink.item(Item::Skipped(Skip { place: scope.start().to_string(), reason: Reason::PublicSite }))?;
+                // A preview that has turned public gives its pages again, under their own URLs.
+                if !memory.was_public {
+                    memory.forget_validators();
+                }
+            }
+            Some(base) => scope.publish_under(base),
+            None => {}
         }
         let pace = Pace::new(self.options.rate, peer.reach);
         let client = Client::new(&self.start, peer, pace);
@@ -73,15 +113,15 @@ impl Source for Site {
 
         let crawl_options = Options { refresh: None, ..self.options.clone() };
         let journal =
-            Journal::open(&self.scratch, &Cursor::encode(CursorKind::Site, &(cursor, scope.start(), crawl_options)).0)?;
-        let fetcher = Fetcher { client: &client, scope: &scope, journal: &journal };
+            Journal::open(&self.scratch, &Cursor::encode_screened(CursorKind::Site, &(cursor, scope.start(), crawl_options)).0)?;
+        let fetcher = Fetcher { client: &client, scope: &scope, filter: &self.rules.filter, journal: &journal };
         let frontier = Frontier::new(memory.entries, self.options.max_pages.unwrap_or(DEFAULT_MAX_PAGES));
-        let entries = Crawl::new(&fetcher, &mut robots, &self.filter, frontier, sink).run(sitemaps);
+        let entries = Crawl::new(&fetcher, &mut robots, frontier, sink).run(sitemaps);
         if !matches!(entries, Err(SourceError::Stopped)) {
             journal.remove()?;
         }
         let memory = Memory { was_public: is_public, robots: robots.into_files(), entries: entries? };
-        Ok(Scanned::at_head(Cursor::encode(CursorKind::Site, &memory), Coverage::Whole))
+        Ok(Scanned::at_head(Cursor::encode_screened(CursorKind::Site, &memory), Coverage::Whole))
     }
 
     fn follow(&mut self, _: Arc<dyn Fn() + Send + Sync>) -> Duration {
@@ -102,7 +142,7 @@ mod tests {
         let mut site = Site {
             start: format!("http://site.test:{}/", listener.local_addr().unwrap().port()).parse().unwrap(),
             options: Options::default(),
-            filter: Filter::new(&[], &[]).unwrap(),
+            rules: Options::default().rules().unwrap(),
             scratch: PathBuf::new(),
             lookup: |_| Ok(vec![Ipv4Addr::LOCALHOST.into()]),
         };

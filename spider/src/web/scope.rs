@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::preview::Preview;
 use crate::SourceError;
 use crate::address::without_secrets;
 use crate::extract::extension;
@@ -17,6 +18,7 @@ pub(super) struct Scope {
     start: Url,
     /// The path that pages are under. It ends with a slash.
     folder: String,
+    preview: Option<Preview>,
 }
 
 impl Scope {
@@ -28,7 +30,15 @@ impl Scope {
         Self {
             start: without_tracking(without_secrets(start.clone())),
             folder: format!("{}/", folder.trim_end_matches('/')),
+            preview: None,
         }
+    }
+
+    /// Makes the site a preview of the public one at `base`, whose path must end with a slash.
+    pub fn publish_under(&mut self, base: &Url) {
+        let mut folder = self.start.clone();
+        folder.set_path(&self.folder);
+        self.preview = Some(Preview::new(folder, base.clone()));
     }
 
     pub fn start(&self) -> &Url {
@@ -40,12 +50,17 @@ impl Scope {
     }
 
     /// The URL's one spelling, if it is on the start's host and port. `http` may turn into `https`, and never back.
+    ///
+    /// A URL of the public site that this one is a preview of gives the preview's copy.
     pub fn on_site(&self, url: &Url) -> Option<Url> {
         let is_web = matches!(url.scheme(), "http" | "https");
         let is_same_port =
             url.port() == self.start.port() && (url.port().is_none() || url.scheme() == self.start.scheme());
-        if !is_web || !is_same_port || url.host() != self.start.host() {
+        if !is_web {
             return None;
+        }
+        if !is_same_port || url.host() != self.start.host() {
+            return self.preview.as_ref()?.to_local(url).map(without_tracking);
         }
         let mut url = without_tracking(without_secrets(url.clone()));
         if url.scheme() == "http" {
@@ -56,14 +71,16 @@ impl Scope {
 
     /// The same, if it is also under the start.
     pub fn within(&self, url: &Url) -> Option<Url> {
+        let url = self.on_site(url)?;
         let is_under = url.path().starts_with(&self.folder) || self.folder.strip_suffix('/') == Some(url.path());
-        is_under.then(|| self.on_site(url)).flatten()
+        is_under.then_some(url)
     }
 
-    /// What a page is indexed under: its URL without any credential that the start's query has.
-    pub fn published(&self, url: &Url) -> String {
+    /// What a page is indexed under: its public URL, without any credential that the start's query has.
+    pub fn published(&self, url: &Url) -> Url {
         let is_given = |pair: &str| self.start.query().is_some_and(|query| query.split('&').any(|given| given == pair));
-        without_parameters(url.clone(), |pair| is_given(pair) && is_credential(pair)).into()
+        let public = self.preview.as_ref().map_or_else(|| url.clone(), |preview| preview.to_public(url));
+        without_parameters(public, |pair| is_given(pair) && is_credential(pair))
     }
 
     /// What globs are matched against.

@@ -75,13 +75,13 @@ impl Found {
             Item::Document(document) => Some(self.short(&document.url)),
             Item::Unchanged { url } => Some(format!("={}", self.short(url))),
             Item::Unconfirmed(document) => Some(format!("?{}", self.short(&document.url))),
-            Item::Skipped(_) => None,
+            Item::Skipped(_) | Item::Withheld { .. } => None,
         };
         self.items.iter().filter_map(url).collect()
     }
 
     pub fn skips(&self) -> Vec<String> {
-        let skips = self.items.iter().filter_map(|item| if let Item::Skipped(skip) = item { Some(skip) } else { None });
+        let skips = self.items.iter().filter_map(|item| match item { Item::Skipped(skip) | Item::Withheld { skip, .. } => Some(skip), _ => None });
         skips.map(|skip| format!("{} {}", self.short(&skip.place), skip.reason.label())).collect()
     }
 }

@@ -1,5 +1,8 @@
 //! What an index remembers of a source: where it is and how to read it.
 
+mod review;
+mod version_1;
+
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
@@ -8,6 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+pub use self::version_1::SpecVersion1;
 use crate::address::{BaseUrl, without_secrets};
 use crate::evm::{self, ContractId};
 use crate::export::StandardInput;
@@ -33,6 +37,8 @@ pub struct Options {
     pub max_pages: Option<u64>,
     /// How often a followed site or feed is read again.
     pub refresh: Option<Duration>,
+    /// What matches one of these globs goes in even if it is a secret, a backup or a draft.
+    pub allow: Vec<String>,
 }
 
 /// The checked form of the options that every kind of source applies.
@@ -49,7 +55,7 @@ impl Options {
     /// Up to a year. A longer interval is a typing error, and could overflow the clock.
     const REFRESH: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(366 * 24);
 
-    fn rules(&self) -> Result<Rules, SourceError> {
+    pub(crate) fn rules(&self) -> Result<Rules, SourceError> {
         let refuse = |option, problem: &str| Err(SourceError::BadOption { option, problem: problem.to_owned() });
         if self.rate.is_some_and(|rate| rate.is_nan() || rate < Self::MIN_RATE) {
             return refuse("--rate", "give a positive number of requests a second, such as 2 or 0.5");
@@ -62,7 +68,7 @@ impl Options {
         }
         Ok(Rules {
             base: BaseUrl::parse(self.base_url.as_deref())?,
-            filter: Filter::new(&self.include, &self.exclude)?,
+            filter: Filter::new(self)?,
             no_ignore: self.no_ignore,
         })
     }
@@ -173,7 +179,7 @@ impl SourceSpec {
             Location::Site(start) => Box::new(Site {
                 start: start.clone(),
                 options: self.options.clone(),
-                filter: rules.filter,
+                rules,
                 scratch: context.scratch.clone(),
                 lookup: system_lookup,
             }),
