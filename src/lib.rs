@@ -61,7 +61,7 @@ pub mod publishing {
     pub use spinney_spider::{Options, Reason, Skip, SourceError, run_helper_if_asked};
 
     pub use crate::client::Published;
-    pub use crate::home::{Change, LocalIndex, Observer, Selection, UpdateReport};
+    pub use crate::home::{Change, LocalIndex, Observer, PurgedSecrets, Selection, UpdateReport};
     pub use crate::net::Placed;
     pub use crate::text::Analyser;
     pub use crate::watch::{Event, Phase, SourceStatus};

@@ -37,7 +37,9 @@ impl Sink for Printer {
                 writeln!(io::stdout(), "{line}")
             }
             Item::Unchanged { .. } => Ok(()),
-            Item::Skipped(skip) | Item::Withheld { skip, .. } => writeln!(io::stderr(), "{}: {}", skip.place, skip.reason),
+            Item::Skipped(skip) | Item::Withheld { skip, .. } => {
+                writeln!(io::stderr(), "{}: {}", skip.place, skip.reason)
+            }
         }
         .map_err(|_| Stopped)
     }

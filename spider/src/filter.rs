@@ -16,7 +16,11 @@ impl Filter {
         let compile = |option, patterns| {
             glob_set(patterns).map_err(|error| SourceError::BadOption { option, problem: error.to_string() })
         };
-        Ok(Self { include: compile("--include", &options.include)?, exclude: compile("--exclude", &options.exclude)?, allow: compile("--allow", &options.allow)? })
+        Ok(Self {
+            include: compile("--include", &options.include)?,
+            exclude: compile("--exclude", &options.exclude)?,
+            allow: compile("--allow", &options.allow)?,
+        })
     }
 
     pub fn excludes(&self, path: &str) -> bool {

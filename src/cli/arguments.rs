@@ -218,7 +218,7 @@ pub struct IndexArguments {
     /// Folders, files, web addresses, evm:CONFIG, or - for standard input. They are remembered
     #[arg(value_name = "SOURCE")]
     pub sources: Vec<String>,
-    /// Join relative paths to this
+    /// Join relative paths to this, and publish a local preview of a site under it
     #[arg(long, value_name = "URL")]
     pub base_url: Option<String>,
     /// Stem words in this language, or `none` [default: en]
@@ -233,6 +233,9 @@ pub struct IndexArguments {
     /// Leave out what matches
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
+    /// Index what matches even if it looks like a secret, a backup or a draft
+    #[arg(long, value_name = "GLOB")]
+    pub allow: Vec<String>,
     /// Index what .gitignore and its like rule out, too
     #[arg(long)]
     pub no_ignore: bool,

@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use serde_json::json;
-use spinney::publishing::{Analyser, Change, LocalIndex, Observer, Options, Selection, Skip, UpdateReport};
+use spinney::publishing::{
+    Analyser, Change, LocalIndex, Observer, Options, PurgedSecrets, Selection, Skip, UpdateReport,
+};
 use spinney::searching::{IndexKind, Listed, Snapshot, parse_filter, printable_line, printable_url};
 use spinney::{Client, Home, Name, Update};
 
@@ -70,6 +72,7 @@ impl IndexArguments {
             tags,
             include,
             exclude,
+            allow,
             no_ignore,
             rate,
             max_pages,
@@ -79,8 +82,16 @@ impl IndexArguments {
             refresh,
             ..
         } = self;
-        let options =
-            Options { base_url, include, exclude, no_ignore, rate, max_pages, refresh: refresh.map(|time| time.0.0) };
+        let options = Options {
+            base_url,
+            include,
+            exclude,
+            no_ignore,
+            rate,
+            max_pages,
+            refresh: refresh.map(|time| time.0.0),
+            allow,
+        };
         let analyser = language.as_deref().map(Analyser::for_language).transpose()?;
         Ok(Update { sources, options, tags, drop_sources, analyser, readmit: None, allow_empty, dry_run })
     }
@@ -113,6 +124,16 @@ pub fn describe_skips(report: &UpdateReport) -> String {
     let reasons: Vec<_> =
         report.skipped_by_reason.iter().map(|(reason, number)| format!("{number} {reason}")).collect();
     if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) }
+}
+
+/// Names the documents whose secrets the index has held, and says what to do about them.
+pub fn describe_secrets(secrets: &PurgedSecrets) -> String {
+    const MAX_NAMED: usize = 10;
+    let mut names: Vec<_> = secrets.urls.iter().take(MAX_NAMED).map(|url| printable_url(url)).collect();
+    if secrets.urls.len() > MAX_NAMED {
+        names.push(format!("and {} more", secrets.urls.len() - MAX_NAMED));
+    }
+    format!("secrets had been indexed from {}; {}", names.join(", "), secrets.advice)
 }
 
 pub async fn run(client: &Client, arguments: IndexArguments, output: Output) -> Result<()> {
@@ -163,11 +184,15 @@ pub fn key(home: &Home, command: KeyCommand, output: Output) -> Result<()> {
 }
 
 fn print_report(name: &str, report: UpdateReport, dry_run: bool, started: Instant, output: Output) -> Result<()> {
+    if let Some(secrets) = &report.purged_secrets {
+        complain("warning", &describe_secrets(secrets));
+    }
     let UpdateReport { edition, documents, added, updated, removed, skipped, .. } = report;
     let changes =
         format!("{added} added, {updated} updated, {removed} removed, {skipped} skipped{}", describe_skips(&report));
     let changes =
         if report.unconfirmed > 0 { format!("{changes}, {} unconfirmed", report.unconfirmed) } else { changes };
+    let changes = if report.purged > 0 { format!("{changes}, {} purged", report.purged) } else { changes };
     let text = || match dry_run {
         true => {
             format!("{BOLD}{name}{BOLD:#} would have {}: {changes}. Nothing was changed.", count(documents, "document"))

@@ -13,6 +13,7 @@ use spinney::searching::{printable_line, printable_url};
 use spinney::{Client, Name, Update};
 
 use super::hits::truncated;
+use super::index::describe_secrets;
 use super::network::{describe_safety, stop_signal};
 use super::output::{DIM, Output, complain, count, size};
 
@@ -95,12 +96,19 @@ impl Display {
         }
     }
 
+    fn edition(&self, report: &UpdateReport) {
+        if let Some(secrets) = &report.purged_secrets {
+            self.complain("warning", &describe_secrets(secrets));
+        }
+        self.print(tagged("edition", report), || describe(report));
+    }
+
     fn show(&self, event: Event<'_>) {
         match event {
             Event::Sources(sources) => self.sources(sources),
             Event::Skipped(skip) if skip.reason.is_routine() => {}
             Event::Skipped(skip) => self.skipped(skip),
-            Event::Edition(report) => self.print(tagged("edition", report), || describe(report)),
+            Event::Edition(report) => self.edition(report),
             Event::Published(Ok(published)) => {
                 let (edition, placed) = (published.link.min_edition, &published.placed);
                 let line = json!({"event": "published", "edition": edition, "holders": placed.holders});
@@ -122,6 +130,7 @@ fn describe(report: &UpdateReport) -> String {
         (report.added, "added"),
         (report.updated, "updated"),
         (report.removed, "removed"),
+        (report.purged, "purged"),
         (report.unconfirmed, "unconfirmed"),
     ];
     let changes: String = changes

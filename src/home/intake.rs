@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use hashbrown::{HashMap, HashSet};
-use spinney_spider::{Coverage, Cursor, Document, Item, Reason, Scanned, Skip};
+use spinney_spider::{Coverage, Cursor, Document, Item, Reason, SCREENING_VERSION, Scanned, Skip};
 
 use super::draft::Draft;
 use super::ledger::{SourceId, SourceState};
+use super::merging::Rewrite;
 use super::register::{Entry, Keep, UrlHash};
 use super::restart::Restart;
-use super::{Change, Observer, Selection, UpdateReport};
+use super::review::{Finding, find_secrets};
+use super::{Change, Observer, PurgedSecrets, Selection, UpdateReport};
 use crate::error::{Error, Result};
 use crate::index::Card;
 use crate::log::Offset;
@@ -31,7 +33,19 @@ pub(crate) struct Intake<'a> {
     clashes: Vec<(String, SourceId)>,
     /// The sources that have dropped a URL which another has given too.
     yielded: BTreeSet<SourceId>,
+    /// The stored documents that must be purged.
+    to_purge: HashMap<UrlHash, Purge>,
+    /// The secrets that a review has found in the stored text.
+    findings: Vec<Finding>,
+    is_published: bool,
     report: UpdateReport,
+}
+
+/// A document that was in the index at the start, and is now withheld.
+struct Purge {
+    offset: Offset,
+    /// What a review has found, until a scan reports the document itself.
+    unreported: Option<Skip>,
 }
 
 /// One source's scan, which may have many steps.
@@ -46,6 +60,7 @@ pub(crate) struct Scan {
 }
 
 impl<'a> Intake<'a> {
+    /// Begins with a review of the stored documents, if one is due.
     pub fn new(
         draft: &'a mut Draft,
         readmit: Option<&'a Selection>,
@@ -66,6 +81,9 @@ impl<'a> Intake<'a> {
             documents_before,
             clashes,
             yielded,
+            to_purge: HashMap::new(),
+            findings: Vec::new(),
+            is_published: false,
             report,
         };
         if readmit.is_some_and(Selection::is_empty) {
@@ -82,7 +100,25 @@ impl<'a> Intake<'a> {
         for url in readmit.iter().flat_map(|selection| &selection.urls) {
             intake.let_back_in(UrlHash::of(url)).ok_or_else(|| Error::NotRemoved(url.clone()))?;
         }
+        if intake.draft.ledger.screening_version < SCREENING_VERSION {
+            intake.review()?;
+        }
         Ok(intake)
+    }
+
+    /// Removes the stored documents that hold a secret.
+    fn review(&mut self) -> Result<()> {
+        let findings = find_secrets(self.draft)?;
+        for Finding { url, offset, skip } in &findings {
+            if let Some(entry) = self.draft.ledger.register.get(*url).filter(|entry| entry.offset == *offset) {
+                self.remove(vec![(*url, entry)]);
+                self.to_purge.insert(*url, Purge { offset: *offset, unreported: Some(skip.clone()) });
+            }
+        }
+        self.is_published = !findings.is_empty() && !self.draft.index.sent()?.roots.is_empty();
+        self.findings = findings;
+        self.draft.ledger.screening_version = SCREENING_VERSION;
+        Ok(())
     }
 
     fn let_back_in(&mut self, url: UrlHash) -> Option<()> {
@@ -114,6 +150,7 @@ impl<'a> Intake<'a> {
         };
         match item {
             Item::Skipped(skip) => self.skip(&skip),
+            Item::Withheld { url, skip } => self.withhold(scan, UrlHash::of(&url), &skip),
             Item::Unconfirmed(document) => scan.unconfirmed.push(tagged(document)),
             Item::Unchanged { url } => return self.mention(scan, url, None),
             Item::Document(mut document) => {
@@ -121,6 +158,20 @@ impl<'a> Intake<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Reports a secret, a backup or a draft, and removes what its source had given under its URL.
+    fn withhold(&mut self, scan: &mut Scan, url: UrlHash, skip: &Skip) {
+        self.skip(skip);
+        let is_own = |entry: &Entry| [scan.source.id, SourceId::NONE].contains(&entry.source);
+        if let Some(entry) = self.draft.ledger.register.get(url).filter(is_own) {
+            self.remove(vec![(url, entry)]);
+        }
+        if let Some(original) = self.originals.get(&url).filter(|entry| is_own(entry)) {
+            self.to_purge.insert(url, Purge { offset: original.offset, unreported: None });
+            // The source still has a document of the index, so it has not been emptied by accident.
+            scan.mentioned += 1;
+        }
     }
 
     fn mention(&mut self, scan: &mut Scan, url: String, document: Option<Document>) -> Result<()> {
@@ -137,6 +188,8 @@ impl<'a> Intake<'a> {
         }
         let mut known = current.into_iter().chain(self.originals.get(&hash).copied());
         let same = match document {
+            // A page that cannot be read just now must not bring back what a review has removed.
+            None if self.to_purge.contains_key(&hash) => current,
             None => known.next(),
             Some(document) => {
                 let new = Entry::of(&document, self.draft.next_offset);
@@ -327,8 +380,43 @@ impl<'a> Intake<'a> {
         Ok(())
     }
 
+    /// Has the runs that hold withheld documents written again, and reports those documents.
+    fn purge(&mut self) {
+        // A later record with the same URL, or another source, may have brought a document back as it was.
+        let register = &self.draft.ledger.register;
+        let is_gone = |url, offset| register.get(url).is_none_or(|entry| entry.offset != offset);
+        let mut purged: Vec<_> = self.to_purge.drain().filter(|(url, purge)| is_gone(*url, purge.offset)).collect();
+        purged.sort_by_key(|(_, purge)| purge.offset);
+        self.findings.retain(|finding| is_gone(finding.url, finding.offset));
+
+        let mut offsets: BTreeSet<_> = self.findings.iter().map(|finding| finding.offset).collect();
+        for (_, Purge { offset, unreported }) in purged {
+            offsets.insert(offset);
+            if let Some(skip) = unreported {
+                self.skip(&skip);
+            }
+        }
+        self.report.purged = offsets.len() as u64;
+        if !offsets.is_empty() && !matches!(self.draft.rewrite, Rewrite::Everything) {
+            self.draft.rewrite = Rewrite::DeletedOutside(Vec::new());
+        }
+    }
+
+    fn purged_secrets(&self) -> Option<PurgedSecrets> {
+        let urls: BTreeSet<_> = self.findings.iter().map(|finding| finding.skip.place.clone()).collect();
+        if urls.is_empty() {
+            None
+        } else if self.is_published {
+            Some(PurgedSecrets::published(Vec::from_iter(urls)))
+        } else {
+            Some(PurgedSecrets::unpublished(Vec::from_iter(urls)))
+        }
+    }
+
     /// Counts the changes.
     pub fn finish(mut self) -> UpdateReport {
+        self.purge();
+        self.report.purged_secrets = self.purged_secrets();
         let register = &self.draft.ledger.register;
         for (&url, original) in &self.originals {
             let now = register.get(url);

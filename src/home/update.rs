@@ -8,7 +8,7 @@ use spinney_spider::{Coverage, MAX_TAG_BYTES, MAX_TAGS, Options, Skip};
 use super::draft::Draft;
 use super::intake::{Indexing, Intake};
 use super::scan::read_to_head;
-use super::{LocalIndex, Selection};
+use super::{LocalIndex, PurgedSecrets, Selection};
 use crate::error::{AtPath, Error, Result};
 use crate::root::Edition;
 use crate::text::Analyser;
@@ -71,8 +71,12 @@ pub struct UpdateReport {
     pub added: u64,
     /// Edited.
     pub updated: u64,
-    /// No longer in any source.
+    /// No longer in any source, or now left out.
     pub removed: u64,
+    /// How many documents were purged from the blocks, because they are now left out as secrets, backups or drafts.
+    pub purged: u64,
+    /// The secrets among them that the index really held, as opposed to those that an edit would have brought in.
+    pub purged_secrets: Option<PurgedSecrets>,
     /// Left out.
     pub skipped: u64,
     /// `skipped` by its causes.
@@ -92,6 +96,13 @@ impl UpdateReport {
             (self.added + earlier.added, self.updated + earlier.updated, self.removed + earlier.removed);
         (self.skipped, self.new_data_bytes) =
             (self.skipped + earlier.skipped, self.new_data_bytes + earlier.new_data_bytes);
+        self.purged += earlier.purged;
+        if let Some(earlier) = &earlier.purged_secrets {
+            match &mut self.purged_secrets {
+                Some(later) => later.urls.extend_from_slice(&earlier.urls),
+                None => self.purged_secrets = Some(earlier.clone()),
+            }
+        }
         earlier
             .skipped_by_reason
             .iter()

@@ -8,7 +8,7 @@ use super::{Parser, scratch};
 use crate::error::{AtPath, Result};
 use crate::testing::{build, build_options};
 
-const FILES: [(&str, &str); 9] = [
+const FILES: [(&str, &str); 11] = [
     (
         "a.html",
         "<!doctype html><meta charset=utf-8><title>Fox &amp; hen</title><meta name=keywords content='a, b'>\
@@ -34,6 +34,12 @@ const FILES: [(&str, &str); 9] = [
         "[[chains]]\nchain_id = 1\nrpc_url = 'http://127.0.0.1:1/'\n\
          contracts = [{address = '0xaf41a65f786339e7911f4acdad6bd49426f2dc6b', start_block = 0}]\n",
     ),
+    (
+        "config.yml",
+        "kind: Secret\ndata:\n  password: CHANGE_ME\nurl: db://user:password@é/\nkey: ghp_xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\n\
+         join: spinney:invite:ae…\n-----BEGIN PRIVATE KEY-----\n",
+    ),
+    ("b.md", "{\"draft\": false, \"title\": \"é\"}\nOwls"),
 ];
 
 pub(super) const SOURCES: Parser = Parser {

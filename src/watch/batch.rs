@@ -70,7 +70,7 @@ impl Items {
     }
 
     pub fn has_skips(&self) -> bool {
-        self.held.iter().any(|item| matches!(item, Item::Skipped(_)))
+        self.held.iter().any(|item| matches!(item, Item::Skipped(_) | Item::Withheld { .. }))
     }
 
     pub fn unconfirmed(&self) -> impl Iterator<Item = &Document> {

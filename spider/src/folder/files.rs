@@ -157,7 +157,10 @@ mod tests {
         let rules = Options::default().rules().unwrap();
         let stamp = Stamp::of(&std::fs::metadata(".").unwrap());
         let cursor = |paths: &[&str]| {
-            Cursor::encode_screened(CursorKind::Files, &paths.iter().map(|&path| (path.to_owned(), stamp)).collect::<Known>())
+            Cursor::encode_screened(
+                CursorKind::Files,
+                &paths.iter().map(|&path| (path.to_owned(), stamp)).collect::<Known>(),
+            )
         };
         let denied = Reason::unreadable("permission denied");
         let found = ["a.txt", "sub"].map(|path| Found::Skipped(path.into(), denied.clone())).into();

@@ -12,8 +12,9 @@ static BACKUP: Pattern = Pattern::new(
 );
 
 /// Copies that keep their extension: `a.bak.md`, git's `a_BACKUP_123.md`, and the conflicts of Syncthing and Dropbox.
-static COPY: Pattern =
-    Pattern::new(r"\.(?:bak|orig)\.\w+$|_(?:BACKUP|BASE|LOCAL|REMOTE)_[0-9]+\.|\.sync-conflict-[0-9]|conflicted copy [0-9]");
+static COPY: Pattern = Pattern::new(
+    r"\.(?:bak|orig)\.\w+$|_(?:BACKUP|BASE|LOCAL|REMOTE)_[0-9]+\.|\.sync-conflict-[0-9]|conflicted copy [0-9]",
+);
 
 pub(super) fn is_backup(name: &str) -> bool {
     // A name such as `C#` is no backup of Emacs, which puts the sign at both ends.

@@ -110,11 +110,11 @@ impl Fetcher<'_> {
         let followed = resolve(&links, &base).filter(|_| !page.directives.nofollow);
         let links = followed.filter_map(|(link, role)| Some((role.admit(self.scope, &link)?, role))).collect();
         let outcome = match self.draft(page, url, response) {
-                Ok(draft) => {
-                    Outcome::Document { draft: Box::new(draft), canonical: canonical.filter(|target| target != url) }
-                }
-                Err(reason) => Outcome::Left(reason),
-            };
+            Ok(draft) => {
+                Outcome::Document { draft: Box::new(draft), canonical: canonical.filter(|target| target != url) }
+            }
+            Err(reason) => Outcome::Left(reason),
+        };
         Answer { links, ..outcome.into() }
     }
 

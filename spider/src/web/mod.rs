@@ -112,8 +112,10 @@ impl Source for Site {
         let sitemaps = robots.sitemaps().map_err(|cause| scope.unreachable(cause))?;
 
         let crawl_options = Options { refresh: None, ..self.options.clone() };
-        let journal =
-            Journal::open(&self.scratch, &Cursor::encode_screened(CursorKind::Site, &(cursor, scope.start(), crawl_options)).0)?;
+        let journal = Journal::open(
+            &self.scratch,
+            &Cursor::encode_screened(CursorKind::Site, &(cursor, scope.start(), crawl_options)).0,
+        )?;
         let fetcher = Fetcher { client: &client, scope: &scope, filter: &self.rules.filter, journal: &journal };
         let frontier = Frontier::new(memory.entries, self.options.max_pages.unwrap_or(DEFAULT_MAX_PAGES));
         let entries = Crawl::new(&fetcher, &mut robots, frontier, sink).run(sitemaps);

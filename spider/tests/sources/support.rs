@@ -81,7 +81,10 @@ impl Found {
     }
 
     pub fn skips(&self) -> Vec<String> {
-        let skips = self.items.iter().filter_map(|item| match item { Item::Skipped(skip) | Item::Withheld { skip, .. } => Some(skip), _ => None });
+        let skips = self.items.iter().filter_map(|item| match item {
+            Item::Skipped(skip) | Item::Withheld { skip, .. } => Some(skip),
+            _ => None,
+        });
         skips.map(|skip| format!("{} {}", self.short(&skip.place), skip.reason.label())).collect()
     }
 }

@@ -3,6 +3,8 @@
 //! It stays in the home. Only the sources and the removed URLs go out, sealed for the publisher alone, since they
 //! cannot be rebuilt from the index when it is recovered.
 
+mod version_1;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -10,6 +12,7 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 use spinney_spider::{Cursor, Options, SourceSpec};
 
+use self::version_1::{LedgerVersion1, NotesVersion1};
 use super::Update;
 use super::register::{Entry, Keep, Register, UrlHash};
 use super::restart::Restart;
@@ -19,7 +22,9 @@ use crate::root::PublisherKeys;
 use crate::store::files::Versioned;
 
 /// The version of the sealed notes, which the catalog states beside them.
-pub(super) const NOTES_VERSION: u8 = 1;
+pub(super) const NOTES_VERSION: u8 = 2;
+/// Below every version of the rules of screening, so that the next update reviews the stored documents.
+const NOT_SCREENED: u8 = 0;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
@@ -29,15 +34,27 @@ pub(crate) struct Ledger {
     pub(super) register: Register,
     /// Whose the tip's unconfirmed documents are, in their order, with how many each has.
     pub(super) unconfirmed: Vec<(SourceId, usize)>,
+    /// The version of the rules that the stored documents have passed, under the sources' present `--allow`.
+    pub(super) screening_version: u8,
 }
 
-impl Versioned for Ledger {}
+impl Versioned for Ledger {
+    const VERSION: u8 = 2;
+
+    fn upgrade(version: u8, bytes: &[u8]) -> Option<Self> {
+        match version {
+            1 => codec::decode::<LedgerVersion1>(bytes, "the ledger").ok().map(Self::from),
+            _ => None,
+        }
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct Notes {
     /// Each with its tags, and the offsets of its documents that cannot be read again.
     sources: Vec<(SourceSpec, Vec<String>, RoaringTreemap)>,
     removed: Removed,
+    screening_version: u8,
 }
 
 /// The URLs that the user has removed, each with its document's fingerprint. Both stay out, so that a document does
@@ -84,6 +101,7 @@ fn overlaid(given: &Options, remembered: &Options) -> Options {
         rate: given.rate.or(remembered.rate),
         max_pages: given.max_pages.or(remembered.max_pages),
         refresh: given.refresh.or(remembered.refresh),
+        allow: overlaid_list(&given.allow, &remembered.allow),
     }
 }
 
@@ -160,6 +178,7 @@ impl Ledger {
         keys.seal_notes(&codec::encode(&Notes {
             sources: self.sources.iter().map(note).collect(),
             removed: self.removed.clone(),
+            screening_version: self.screening_version,
         }))
     }
 
@@ -173,8 +192,13 @@ impl Ledger {
         if version > NOTES_VERSION {
             return Err(Error::newer_format("the index's list of sources", version, NOTES_VERSION));
         }
-        let Notes { sources, removed } = codec::decode(&keys.open_notes(sealed).unwrap_or_default(), "the notes")?;
-        let (mut ledger, mut kept) = (Self { removed, ..Self::default() }, Vec::new());
+        let bytes = keys.open_notes(sealed).unwrap_or_default();
+        let Notes { sources, removed, screening_version } = match version {
+            1 => codec::decode::<NotesVersion1>(&bytes, "the notes")?.into(),
+            _ => codec::decode(&bytes, "the notes")?,
+        };
+        let mut ledger = Self { removed, screening_version, ..Self::default() };
+        let mut kept = Vec::new();
         for (spec, tags, offsets) in sources {
             let place = ledger.add_source(spec, tags, true);
             kept.extend((!offsets.is_empty()).then(|| (ledger.sources[place].id, offsets)));
@@ -217,14 +241,27 @@ impl Ledger {
         for source in &update.sources {
             for part in SourceSpec::parse(source, Options::default())?.parts()? {
                 let place = self.place_of(&part).unwrap_or_else(|| self.add_source(part.clone(), Vec::new(), false));
-                self.sources[place].reconfigure(&part, update)?;
+                self.reconfigure(place, &part, update)?;
                 named.push(self.sources[place].id);
             }
         }
         if update.sources.is_empty() {
-            self.sources.iter_mut().try_for_each(|source| source.reconfigure(&source.spec.clone(), update))?;
+            for place in 0..self.sources.len() {
+                self.reconfigure(place, &self.sources[place].spec.clone(), update)?;
+            }
         }
         Ok(named)
+    }
+
+    /// When a glob of `--allow` is withdrawn, the documents that it let in must be reviewed.
+    fn reconfigure(&mut self, place: usize, spec: &SourceSpec, update: &Update) -> Result<()> {
+        let source = &mut self.sources[place];
+        let allowed_before = source.spec.options().allow.clone();
+        source.reconfigure(spec, update)?;
+        if allowed_before.iter().any(|glob| !source.spec.options().allow.contains(glob)) {
+            self.screening_version = NOT_SCREENED;
+        }
+        Ok(())
     }
 
     /// On a new machine, the sources that are named stand in for recovered files that it does not have.
