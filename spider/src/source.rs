@@ -159,3 +159,15 @@ impl Cursor {
         (version == SCREENING_VERSION).then_some(state)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cursor_from_before_screening_vouches_for_nothing() {
+        let state = vec!["a.md".to_owned()];
+        assert_eq!(Cursor::encode(CursorKind::Files, &state).decode_screened::<Vec<String>>(CursorKind::Files), None);
+        assert_eq!(Cursor::encode_screened(CursorKind::Files, &state).decode_screened(CursorKind::Files), Some(state));
+    }
+}

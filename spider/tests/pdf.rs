@@ -30,6 +30,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let text = "BT /F 12 Tf 50 700 Td (Grey herons) Tj ET";
     let files = [
         ("a.PDF", pdf("Birds", text)),
+        ("a2.pdf", pdf("Keys", &format!("BT /F 12 Tf 50 700 Td (Use {}{}) Tj ET", "npm_", "k3Zq9X".repeat(6)))),
         ("b", pdf("/home/ann/birds.odt", text)),
         ("crash.pdf", pdf("", "BT /Missing 12 Tf (x) Tj ET")),
         ("cut.pdf", "%PDF-1.4\n1 0 obj".to_owned()),
@@ -42,7 +43,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let spec = SourceSpec::parse(&folder.path().to_string_lossy(), Options::default())?;
     spec.open(&context)?.scan(&Cursor::default(), &mut items)?;
 
-    let [Item::Document(titled), Item::Document(printed), rest @ ..] = &items[..] else { panic!("{items:?}") };
+    let [Item::Document(titled), Item::Withheld { skip, .. }, Item::Document(printed), rest @ ..] = &items[..] else {
+        panic!("{items:?}")
+    };
+    assert_eq!(skip.reason.label(), "token");
     assert_eq!((titled.title.as_str(), titled.body.as_str(), titled.time), ("Birds", "Grey herons", Some(86_400)));
     assert_eq!(printed.title, "b", "a local path is never a title");
     let is_bad_pdf = |item: &&Item| matches!(item, Item::Skipped(skip) if matches!(skip.reason, Reason::BadPdf(_)));

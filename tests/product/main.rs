@@ -11,6 +11,7 @@ mod network;
 mod operators;
 mod providers;
 mod publishers;
+mod secrets;
 mod sources;
 mod terminal;
 mod watching;

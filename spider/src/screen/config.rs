@@ -12,7 +12,7 @@ static DATA_NAME: Pattern = Pattern::new(
 
 /// Applications whose configuration is a program.
 static CODE_NAME: Pattern = Pattern::new(
-    r"(?ix) (?: config | settings ) [\w.-]* \.(?: php | py | rb | [cm]?js | ts | exs | inc )$
+    r"(?ix) (?: config | configuration | settings ) (?:[._-][\w.-]+)? \.(?: php | py | rb | [cm]?js | ts | exs | inc )$
       | ^(?: db | database | env | parameters | credentials | secrets ) (?:\.inc)? \.php$ | \.secret\.exs$",
 );
 
@@ -80,7 +80,9 @@ fn unquoted(value: &str) -> Option<&str> {
 /// Text with spaces or in another script is a label or a description, as in a file of translations.
 fn is_password(value: &str) -> bool {
     const MIN_BYTES: usize = 4;
-    value.len() >= MIN_BYTES && value.bytes().all(|byte| byte.is_ascii_graphic()) && !is_example_password(value)
+    let is_one_word = value.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_small_number = value.parse::<u16>().is_ok();
+    value.len() >= MIN_BYTES && is_one_word && !is_small_number && !is_example_password(value)
 }
 
 /// Whether it mixes letters and digits, which the words and numbers in a file of other data do not.

@@ -11,6 +11,7 @@ mod private_key;
 mod secret_file;
 mod ticket;
 mod token;
+mod url_password;
 
 use percent_encoding::percent_decode_str;
 

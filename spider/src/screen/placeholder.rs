@@ -10,7 +10,8 @@ static MARKED_TOKEN: Pattern = Pattern::new(
 
 /// Variables, templates, references to where the secret is, and requests to fill one in.
 static MARKED_PASSWORD: Pattern = Pattern::new(
-    r"(?ix) ^[<\[{(|>~/] | ^[$%@!&*\#:][a-z_.]*%?$ | \$[{(] | \{\{ | %[({] | ^[\w.]+[(\[] | \.\.\. | \xE2\x80\xA6
+    r"(?ix) ^<[\w-]+>?$ | ^\[.*\]$ | ^\{\w*\}?$ | ^[$%@!&*\#:][a-z_.]*%?$ | (?-i:^[A-Z]+(_[A-Z]+)+$) | ^~?(/[\w.-]+){2,}$
+      | \$\{\w+[}:.] | ^\$\( | \{\{ | %\(\w+\) | ^%env\( | ^[a-z_.]{3,}[(\[] | \.\.\. | \xE2\x80\xA6
       | \*\*\* | xxx | example | sample | placeholder | redacted | dummy | your | change.?(me|this|it) | replace",
 );
 
@@ -19,7 +20,7 @@ static STOCK_WORDS: Pattern = Pattern::new(
     r"(?ix) ^( [^a-z0-9] | a | my | the | some | new | old | db | api | app | access | auth | client | user | name
       | pass | word | passwd | pwd | pw | phrase | secret | token | key | value | string | goes | here | insert | enter
       | test | fake | foo | bar | baz | todo | tbd | none | null | nil | empty | true | false | yes | no | on | off
-      | required | optional | write | read | inherit )*$",
+      | required | optional | write | read | inherit | bearer | basic )*$",
 );
 
 /// Whether something in a token's format was typed as an example.

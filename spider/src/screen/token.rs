@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::pattern::Pattern;
-use super::placeholder::{is_example_password, is_example_token};
-use super::{private_key, ticket};
+use super::placeholder::is_example_token;
+use super::{private_key, ticket, url_password};
 use crate::Reason;
 
 struct Format {
@@ -40,7 +40,7 @@ static FORMATS: [Format; 33] = [
     other(&["AGE-SECRET-KEY-1"], private_key::opens_key, || Reason::PrivateKey),
     other(&["PuTTY-User-Key-File-"], |rest| PUTTY_KEY.is_match(rest), || Reason::PrivateKey),
     other(SCHEME, |rest| ticket::is_seed(rest) || ticket::is_invitation(rest), || Reason::OwnSecret),
-    other(&["://"], has_password, || Reason::Token("a password in a URL".into())),
+    other(&["://"], url_password::follows_scheme, || Reason::Token("a password in a URL".into())),
     token("an AWS access key", &["AKIA", "ASIA"], r"^([A-Z0-9]{16})\b"),
     token(
         "an AWS secret key",
@@ -80,7 +80,6 @@ static FORMATS: [Format; 33] = [
 ];
 
 static PUTTY_KEY: Pattern = Pattern::new(r"^[0-9]: \S+\s+Encryption:");
-static URL_PASSWORD: Pattern = Pattern::new(r#"^[^\s/:@"'<>]{0,128}:([^\s/@"'`]{6,256})@[\w\[]"#);
 
 /// Each format's marks, and the format of each mark.
 static MARKS: LazyLock<(AhoCorasick, Vec<&Format>)> = LazyLock::new(|| {
@@ -135,18 +134,6 @@ fn is_within_word(text: &str, start: usize) -> bool {
     let follows_escape = matches!(before, [.., b'\\', _] | [.., b'%', _, _]);
     let follows_word = before.last().is_some_and(u8::is_ascii_alphanumeric) && !follows_escape;
     follows_word && mark.first().is_some_and(u8::is_ascii_alphanumeric)
-}
-
-/// Whether what follows `://` gives a password. Manuals show short words, and stock ones with a number.
-fn has_password(rest: &str) -> bool {
-    const LONGEST_SHORT_WORD: usize = 7;
-    // Nearly all URLs are ruled out by this, which is quicker than the pattern.
-    if memchr::memchr3(b'@', b'/', b' ', rest.as_bytes()).is_none_or(|end| rest.as_bytes()[end] != b'@') {
-        return false;
-    }
-    let Some(password) = URL_PASSWORD.first(rest) else { return false };
-    let is_short_word = password.len() <= LONGEST_SHORT_WORD && password.bytes().all(|b| b.is_ascii_alphabetic());
-    !is_short_word && !is_example_password(password.trim_end_matches(|c: char| c.is_ascii_digit()))
 }
 
 #[cfg(test)]

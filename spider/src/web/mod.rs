@@ -34,7 +34,7 @@ use self::robots::{RobotsFile, RobotsRules};
 use self::scope::Scope;
 use crate::source::CursorKind;
 use crate::spec::Rules;
-use crate::{Coverage, Cursor, Item, Options, Reason, Scanned, Sink, Skip, Source, SourceError};
+use crate::{Coverage, Cursor, Item, Options, Reason, Scanned, Sink, Skip, Source, SourceError, Stopped};
 
 /// A guess: more than nearly any one publisher's site.
 const DEFAULT_MAX_PAGES: u64 = 100_000;
@@ -86,6 +86,28 @@ pub(crate) fn relative_path(start: &Url, base: Option<&Url>, url: &str) -> Optio
     Some(scope.relative_path(&crawled).into_owned())
 }
 
+impl Site {
+    /// Makes a local site a preview of the base URL. For a public site, it notes that the base URL is not used.
+    fn apply_base(
+        &self,
+        reach: Reach,
+        scope: &mut Scope,
+        memory: &mut Memory,
+        sink: &mut dyn Sink,
+    ) -> Result<(), Stopped> {
+        let Some(base) = self.rules.base.url() else { return Ok(()) };
+        if reach != Reach::Public {
+            scope.publish_under(base);
+            return Ok(());
+        }
+        // A preview that has turned public gives its pages again, under their own URLs.
+        if !memory.was_public {
+            memory.forget_validators();
+        }
+        sink.item(Item::Skipped(Skip { place: scope.start().to_string(), reason: Reason::PublicSite }))
+    }
+}
+
 impl Source for Site {
     fn scan(&mut self, cursor: &Cursor, sink: &mut dyn Sink) -> Result<Scanned, SourceError> {
         let mut memory = Memory::of(cursor);
@@ -95,17 +117,7 @@ impl Source for Site {
         if memory.was_public && !is_public {
             return Err(SourceError::TurnedPrivate { host: self.start.host_str().unwrap_or_default().to_owned() });
         }
-        match self.rules.base.url() {
-            Some(_) if is_public => {
-                sink.item(Item::Skipped(Skip { place: scope.start().to_string(), reason: Reason::PublicSite }))?;
-                // A preview that has turned public gives its pages again, under their own URLs.
-                if !memory.was_public {
-                    memory.forget_validators();
-                }
-            }
-            Some(base) => scope.publish_under(base),
-            None => {}
-        }
+        self.apply_base(peer.reach, &mut scope, &mut memory, sink)?;
         let pace = Pace::new(self.options.rate, peer.reach);
         let client = Client::new(&self.start, peer, pace);
         let mut robots = RobotsRules::new(&client, &scope, memory.robots);
@@ -136,6 +148,22 @@ mod tests {
     use std::net::{Ipv4Addr, TcpListener};
 
     use super::*;
+
+    #[test]
+    fn a_public_site_keeps_its_urls_and_says_so() {
+        let options = Options { base_url: Some("https://example.org".into()), ..Options::default() };
+        let start: Url = "https://site.test/".parse().unwrap();
+        let rules = options.rules().unwrap();
+        let site = Site { start: start.clone(), options, rules, scratch: PathBuf::new(), lookup: |_| Ok(Vec::new()) };
+        for (reach, published, notes) in
+            [(Reach::Public, "https://site.test/", 1), (Reach::Private, "https://example.org/", 0)]
+        {
+            let mut scope = Scope::new(&start);
+            let mut items = Vec::new();
+            site.apply_base(reach, &mut scope, &mut Memory::default(), &mut items).unwrap();
+            assert_eq!((scope.published(&start).as_str(), items.len()), (published, notes));
+        }
+    }
 
     #[test]
     fn a_public_site_that_turns_private_is_not_dialled() {

@@ -8,6 +8,8 @@ mod exports;
 mod folders;
 mod follower;
 mod growing_files;
+mod previews;
+mod screening;
 mod server;
 mod sites;
 mod support;
