@@ -1,6 +1,6 @@
 //! Configs of chains, right and wrong. No node is asked.
 
-use spinney_spider::{Options, SourceError, SourceSpec};
+use spinney_spider::{Item, Options, SourceError, SourceSpec};
 
 use crate::chains::ABI;
 use crate::support::{Workspace, assert_mentions, utf16};
@@ -91,5 +91,6 @@ fn an_rpc_address_is_neither_taken_as_a_path_nor_indexed_as_text() {
     space.write("chains.yaml", YAML);
     space.write("notes.txt", "text");
     assert_eq!(space.scan("").skips(), ["chains.yaml config of chains"]);
-    assert_mentions(&space.error("chains.yaml"), "name it as evm:FILE");
+    let [Item::Withheld { skip, .. }] = &space.scan("chains.yaml").items[..] else { panic!("it was not withheld") };
+    assert_mentions(&skip.reason.to_string(), "name it as evm:FILE");
 }
