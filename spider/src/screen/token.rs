@@ -1,7 +1,8 @@
 //! Finds keys and tokens of well-known formats in any text.
 //!
-//! One pass looks for all the formats' fixed marks at once, and only what follows a mark is examined.
+//! A vectorised search looks for the formats' fixed marks, and only what follows a mark is examined.
 
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -81,13 +82,16 @@ static FORMATS: [Format; 33] = [
 
 static PUTTY_KEY: Pattern = Pattern::new(r"^[0-9]: \S+\s+Encryption:");
 
-/// Each format's marks, and the format of each mark.
-static MARKS: LazyLock<(AhoCorasick, Vec<&Format>)> = LazyLock::new(|| {
-    let marks = FORMATS.iter().flat_map(|format| format.marks);
-    let searcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(marks);
-    let formats = FORMATS.iter().flat_map(|format| format.marks.iter().map(move |_| format));
-    (searcher.expect("the marks are constants"), formats.collect())
-});
+/// Finds some of the marks.
+struct Finder {
+    searcher: AhoCorasick,
+    /// The format of each mark.
+    formats: Vec<&'static Format>,
+}
+
+/// The search compares as many bytes at once as its shortest mark has, up to four. Among many marks, three bytes
+/// give so many false alarms that the few short ones are better off in a search of their own.
+static FINDERS: LazyLock<[Finder; 2]> = LazyLock::new(|| [Finder::new(4..=usize::MAX), Finder::new(0..=3)]);
 
 /// How much of the text after a mark is examined. It bounds the work on a text that is full of marks.
 const WINDOW_BYTES: usize = 1024;
@@ -109,19 +113,37 @@ pub fn redact(place: &str) -> String {
 
 /// Where the first secret starts, and what it is.
 fn find(text: &str) -> Option<(usize, Reason)> {
-    let (searcher, formats) = &*MARKS;
-    for mark in searcher.find_iter(text) {
-        let rest = &text[mark.end()..];
-        let rest = &rest[..rest.floor_char_boundary(WINDOW_BYTES)];
-        match &formats[mark.pattern()].rest {
-            Rest::Other(is_secret, reason) if is_secret(rest) => return Some((mark.end(), reason())),
-            Rest::Token(name, pattern) if !is_within_word(text, mark.start()) && is_token(pattern, rest) => {
-                return Some((mark.end(), Reason::Token((*name).to_owned())));
+    FINDERS.iter().filter_map(|finder| finder.find(text)).min_by_key(|(start, _)| *start)
+}
+
+impl Finder {
+    fn new(mark_lengths: RangeInclusive<usize>) -> Self {
+        let mut marks = Vec::new();
+        let mut formats = Vec::new();
+        for format in &FORMATS {
+            for mark in format.marks.iter().filter(|mark| mark_lengths.contains(&mark.len())) {
+                marks.push(mark);
+                formats.push(format);
             }
-            _ => {}
         }
+        let searcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(marks);
+        Self { searcher: searcher.expect("the marks are constants"), formats }
     }
-    None
+
+    fn find(&self, text: &str) -> Option<(usize, Reason)> {
+        for mark in self.searcher.find_iter(text) {
+            let rest = &text[mark.end()..];
+            let rest = &rest[..rest.floor_char_boundary(WINDOW_BYTES)];
+            match &self.formats[mark.pattern()].rest {
+                Rest::Other(is_secret, reason) if is_secret(rest) => return Some((mark.end(), reason())),
+                Rest::Token(name, pattern) if !is_within_word(text, mark.start()) && is_token(pattern, rest) => {
+                    return Some((mark.end(), Reason::Token((*name).to_owned())));
+                }
+                _ => {}
+            }
+        }
+        None
+    }
 }
 
 fn is_token(pattern: &Pattern, rest: &str) -> bool {
@@ -145,7 +167,7 @@ mod tests {
         for format in &FORMATS {
             assert!(format.marks.iter().all(|mark| mark.len() >= 3 && check(&format!("{mark} and so on")).is_ok()));
         }
-        assert!(MARKS.1.len() <= 64);
+        assert!(FINDERS[0].formats.len() <= 64);
     }
 
     #[test]
