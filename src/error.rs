@@ -89,10 +89,21 @@ pub enum Error {
     #[error("this home has no key; restore yours with `spinney key import FILE` first")]
     NoSeed,
     #[error(
-        "{unclaimed} of the {recovered} recovered documents are in none of the sources; name all the sources, or \
-         confirm their removal with --allow-empty"
+        "{unclaimed} of the {recovered} recovered documents are in none of the sources, which were {sources}; name each \
+         where it is now, with the same --base-url. Only --allow-empty would remove those {unclaimed}"
     )]
-    UnclaimedDocuments { unclaimed: u64, recovered: u64 },
+    UnclaimedDocuments { unclaimed: u64, recovered: u64, sources: String },
+    #[error(
+        "{what} is damaged or gone; `spinney recover {name}` takes the index back from the network, or else delete {} \
+         and index its sources again",
+        folder.display()
+    )]
+    LostIndex { name: String, what: String, folder: PathBuf },
+    #[error(
+        "documents that came from {from} lie in damaged files, and cannot be read again; `spinney recover {name}` takes \
+         them back from the network, or else give them up with --drop-source {from}"
+    )]
+    LostDocuments { name: String, from: String },
     #[error("{what} is over the limit of {limit}")]
     OverLimit { what: String, limit: String },
     #[error("a {held} link cannot {action}; ask the publisher for a {needed} link")]
@@ -109,7 +120,7 @@ pub enum Error {
     NoSources(String),
     #[error("{0} is not a source of this index; `spinney list` shows them")]
     NoSuchSource(String),
-    #[error("{0} has no documents; check the path and the filters")]
+    #[error("{0} has no documents; check the path and the filters, and let in what was skipped with --allow")]
     EmptySource(String),
     #[error(
         "{name} had {had} document{} and now has none; if that is right, run this again with --allow-empty",
@@ -146,11 +157,33 @@ pub enum Error {
         "the nodes hold edition {found}, and the link needs at least {needed}; try later, or add a node with --peer"
     )]
     Stale { found: Edition, needed: Edition },
-    #[error("two different roots claim edition {0}, so the publisher's key is in use twice; tell the publisher")]
+    #[error("cannot talk to any node ({which}); {advice}")]
+    CannotTalk { which: String, advice: &'static str },
+    #[error("this home holds another root of edition {0}, which wins over the file's; nothing was changed")]
     TwoRoots(Edition),
+    #[error("this index is in another network than this home; repair it from a home that has joined that one")]
+    IndexInOtherNetwork,
+    #[error(
+        "too much of edition {edition} is lost to recover it; try again when more nodes are back, or index its sources \
+         here and replace it with `spinney publish {name} --force`"
+    )]
+    Unrecoverable { name: String, edition: Edition },
+    #[error("some of this index's files are damaged; `spinney index {0}` mends them")]
+    DamagedIndex(String),
+    #[error(
+        "some of the files of the mirror {0} are damaged; mend them with `spinney mirror LINK`, or import it again"
+    )]
+    DamagedMirror(String),
+    #[error(
+        "the edition needs {} more on the disk of {}, which can spare {}; free some space",
+        bytesize::ByteSize(*needed).display().iec(),
+        path.display(),
+        bytesize::ByteSize(*usable).display().iec()
+    )]
+    NoDisk { path: PathBuf, needed: u64, usable: u64 },
     #[error(
         "the network holds an edition {0} that this home did not make, and publishing would fork the index; catch up \
-         with `spinney recover NAME`, then index and publish again"
+         with `spinney recover NAME` and index again, or replace that edition with `spinney publish NAME --force`"
     )]
     Fork(Edition),
     #[error("the nodes have no room for the index ({0}); add a node, or give one more disk and a higher --donate")]
@@ -160,7 +193,22 @@ pub enum Error {
 impl Error {
     /// Whether a part of the index was out of reach, so that trying again may help.
     pub fn is_out_of_reach(&self) -> bool {
-        matches!(self, Self::Missing(_) | Self::Unreachable(_) | Self::NotHeld | Self::Stale { .. })
+        self.is_incomplete()
+            || matches!(self, Self::Unreachable(_) | Self::CannotTalk { .. } | Self::NotHeld | Self::Stale { .. })
+    }
+
+    /// Whether the index was found, and some of its blocks were not.
+    pub fn is_incomplete(&self) -> bool {
+        matches!(self, Self::Missing(_) | Self::Unrecoverable { .. } | Self::DamagedIndex(_) | Self::DamagedMirror(_))
+    }
+
+    /// The file that is damaged or gone, if that is the cause.
+    pub(crate) fn lost_file(&self) -> Option<&Path> {
+        match self {
+            Self::File { path, cause } if cause.kind() == io::ErrorKind::NotFound => Some(path),
+            Self::DamagedFile { path, .. } => Some(path),
+            _ => None,
+        }
     }
 
     pub(crate) fn damaged(path: &Path, why: impl ToString) -> Self {

@@ -6,12 +6,13 @@ use crate::home::{Home, Name};
 pub use crate::hostile::{PARSERS, Parser};
 use crate::index::RunStore;
 use crate::net::NodeId;
+pub use crate::net::simulated::{Conduct, Links, SimulatedNetwork, SimulatedNode, StoppedNode, address_of};
 pub use crate::net::{Handler, NoAnswer, Participant, Reply, Setup, Transport, dialer};
 use crate::providers::{Changes, Table};
 use crate::root::{Access, Lineage, Link, Root, Seed};
 pub use crate::search::{NamedIndex, rank, search};
 use crate::splitfile::{Group, RunId, RunWriter};
-pub use crate::store::{BlockPool, Store};
+pub use crate::store::{BlockPool, SimulatedDisk, Store};
 
 /// Gives a home a mirror whose runs list random ids, and have no blocks but their listings'. Gives each run, and one
 /// id of each of its groups.

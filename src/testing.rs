@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use spinney_spider::Document;
 
 use crate::block::{BLOCK_BYTES, Block, BlockId, MemoryBlocks};
-use crate::index::{Blob, BuildOptions, Catalog, RunBuilder, RunStore, Timestamp};
+use crate::index::{Blob, BuildOptions, Catalog, RunBuilder, Timestamp};
 use crate::log::Offset;
 use crate::root::{PublisherKeys, Root, Seed};
 use crate::splitfile::{Group, Listing, RunWriter};
@@ -87,19 +87,6 @@ pub fn build(runs: &[&[Document]], options: &BuildOptions, deleted: impl Fn(Offs
     }
     let blocks = Mutex::new(blocks);
     (catalog.sign(&keys(), crate::root::Lineage::FIRST, manifest, [0; 24], &blocks).unwrap(), blocks.into_inner())
-}
-
-impl RunStore for Mutex<MemoryBlocks> {
-    type Sink = MemoryBlocks;
-
-    fn start_run(&self) -> crate::Result<MemoryBlocks> {
-        Ok(MemoryBlocks::default())
-    }
-
-    fn keep_run(&self, _: &Listing, run: MemoryBlocks) -> crate::Result<()> {
-        self.lock().0.extend(run.0);
-        Ok(())
-    }
 }
 
 #[cfg(test)]

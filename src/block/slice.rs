@@ -159,6 +159,16 @@ pub(crate) struct ProvenSlice {
     proof: Vec<ChainingValue>,
 }
 
+#[cfg(any(test, feature = "internals"))]
+impl ProvenSlice {
+    /// Changes one bit, as a peer that lies would.
+    pub(crate) fn falsify(&mut self) {
+        let mut bytes = self.bytes.to_vec();
+        bytes[0] ^= 1;
+        self.bytes = bytes.into();
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -42,10 +42,7 @@ pub enum Command {
     Index(IndexArguments),
     /// Put an index's newest edition on the network, and print its link
     #[command(after_help = "Example:\n  spinney publish docs")]
-    Publish {
-        /// The index
-        name: String,
-    },
+    Publish(PublishArguments),
     /// Hold an index's top layers, so that searching it takes one round trip
     #[command(after_help = "Example:\n  spinney subscribe spinney:read:ae… --as docs")]
     Subscribe {
@@ -91,7 +88,7 @@ pub enum Command {
     /// Back up or restore the seed from which all your indexes' keys follow
     #[command(subcommand, after_help = "Example:\n  spinney key export /media/stick/spinney.key")]
     Key(KeyCommand),
-    /// Take up one of your own indexes from the network, after `key import` or a restored backup
+    /// Take up one of your own indexes from the network, after `key import`, a restored backup or a fork
     #[command(after_help = "Example:\n  spinney recover docs")]
     Recover {
         /// What the index was called when it was published
@@ -130,13 +127,7 @@ pub enum Command {
     },
     /// Draw the health of every group of a published index
     #[command(after_help = "Example:\n  spinney check docs --repair")]
-    Check {
-        /// A name or any kind of link
-        index: String,
-        /// Put back what is lacking now. It takes membership, and no key
-        #[arg(long)]
-        repair: bool,
-    },
+    Check(CheckArguments),
     /// Hold a whole index. Searching it uses no network, and a running node serves it and follows its editions
     #[command(after_help = "Example:\n  spinney mirror spinney:verify:ae… --as docs")]
     Mirror {
@@ -263,6 +254,15 @@ pub struct IndexArguments {
 }
 
 #[derive(Args)]
+pub struct PublishArguments {
+    /// The index
+    pub name: String,
+    /// Go above whatever edition the network holds, after a fork or lost blocks. What only that has is given up
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
 pub struct SearchArguments {
     /// What to look for
     pub query: Vec<String>,
@@ -302,6 +302,18 @@ pub struct LogArguments {
     /// Go on printing as new editions come
     #[arg(long)]
     pub follow: bool,
+}
+
+#[derive(Args)]
+pub struct CheckArguments {
+    /// A name or any kind of link
+    pub index: String,
+    /// Put back what is lacking now. It takes membership, and no key
+    #[arg(long)]
+    pub repair: bool,
+    /// Have the nodes prove every piece, and not a sample
+    #[arg(long)]
+    pub deep: bool,
 }
 
 #[derive(Args)]

@@ -288,6 +288,7 @@ impl NodeArguments {
                 .map_or(Ok(defaults.listen), |address| address.parse())
                 .map_err(|error| named("listen", error))?,
             join: self.join.as_deref().map(str::parse).transpose().map_err(|error| named("join", error))?,
+            peers: Vec::new(),
             advertise: self.advertise.clone().map(|address| address.0),
             donate_bytes: bytes(&self.donate),
             rates: Rates { upload, download },

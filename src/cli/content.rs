@@ -9,10 +9,14 @@ use spinney::operating::Mirrored;
 
 use super::Exit;
 use super::gateway::multiaddrs;
+use super::network::{until_interrupted, warn_of_fork};
 use super::output::{BOLD, DIM, Output, Progress, complain, count, size};
 
 fn print_mirrored(mirrored: &Mirrored, output: Output) -> Result<()> {
     let Mirrored { name, edition, blocks, bytes, keyless, .. } = mirrored;
+    if mirrored.forked {
+        warn_of_fork(name, *edition);
+    }
     let keys = if *keyless { " It has no keys; `spinney subscribe LINK` makes it searchable." } else { "" };
     Ok(output.result(mirrored, || {
         format!("{BOLD}{name}{BOLD:#} mirrors edition {edition}: {}, {}.{keys}", count(*blocks, "block"), size(*bytes))
@@ -21,7 +25,8 @@ fn print_mirrored(mirrored: &Mirrored, output: Output) -> Result<()> {
 
 pub async fn mirror(client: &Client, link: &str, name: Option<&str>, output: Output) -> Result<()> {
     let (link, name, progress) = (link.parse()?, name.map(str::parse).transpose()?, Progress::new("Mirroring"));
-    let mirrored = client.mirror(&link, name.as_ref(), &|done, total| progress.set(done, Some(total))).await?;
+    let mirrored =
+        until_interrupted(client.mirror(&link, name.as_ref(), &|done, total| progress.set(done, Some(total)))).await?;
     drop(progress);
     if client.node_info().await.is_err() {
         complain("note", "it is served to others, and follows new editions, while `spinney node` runs in this home");
@@ -67,7 +72,8 @@ pub async fn providers(client: &Client, cid: &str, output: Output) -> Result<Exi
 
 pub async fn export(client: &Client, index: &str, file: &Path, output: Output) -> Result<()> {
     let progress = Progress::new("Exporting");
-    let blocks = client.export(&index.parse()?, file, &|done, total| progress.set(done, Some(total))).await?;
+    let blocks =
+        until_interrupted(client.export(&index.parse()?, file, &|done, total| progress.set(done, Some(total)))).await?;
     drop(progress);
     Ok(output.result(&json!({"blocks": blocks}), || {
         format!("Exported {}. The file holds no keys.", count(blocks, "block"))
@@ -76,7 +82,8 @@ pub async fn export(client: &Client, index: &str, file: &Path, output: Output) -
 
 pub async fn import(client: &Client, file: &Path, name: Option<&str>, output: Output) -> Result<()> {
     let (name, progress) = (name.map(str::parse).transpose()?, Progress::new("Importing"));
-    let mirrored = client.import(file, name.as_ref(), &|done, total| progress.set(done, Some(total))).await?;
+    let mirrored =
+        until_interrupted(client.import(file, name.as_ref(), &|done, total| progress.set(done, Some(total)))).await?;
     drop(progress);
     print_mirrored(&mirrored, output)
 }

@@ -9,7 +9,7 @@ use spinney::log::Offset;
 use spinney::searching::Meter;
 use spinney::{Client, Home, Node, NodeConfig, Query, SearchOptions, Target};
 
-use super::arguments::IndexArguments;
+use super::arguments::{IndexArguments, PublishArguments};
 use super::network::{describe_safety, publish_with_progress, stop_signal};
 use super::output::{BOLD, DIM, Output, count, duration, size};
 use super::search::{describe_cost, search_and_print};
@@ -119,7 +119,8 @@ impl Demo<'_> {
         let (mut nodes, invitation) = self.start_nodes(2 * (built.data_bytes + built.check_bytes) + (16 << 20)).await?;
         self.tell(&format!("Started {NODES} nodes, which speak QUIC on loopback."))?;
         publisher.join(&invitation).await?;
-        let published = publish_with_progress(&publisher, NAME).await?;
+        let published =
+            publish_with_progress(&publisher, &PublishArguments { name: NAME.to_owned(), force: false }).await?;
         self.tell(&format!(
             "Published {} with check blocks and copies. It is {}.",
             size(published.placed.sent_bytes),

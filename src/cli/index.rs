@@ -136,11 +136,23 @@ pub fn describe_secrets(secrets: &PurgedSecrets) -> String {
     format!("secrets had been indexed from {}; {}", names.join(", "), secrets.advice)
 }
 
+/// Any other failure to mend is one that the update meets too, and reports.
+fn explain_rereading(error: &spinney::Error) {
+    if error.is_out_of_reach() || matches!(error, spinney::Error::NoNetwork | spinney::Error::NotPublished(_)) {
+        complain("note", "some of the index's files are damaged beyond mending, so its sources are read again");
+    }
+}
+
 pub async fn run(client: &Client, arguments: IndexArguments, output: Output) -> Result<()> {
     let (name, dry_run, started) = (arguments.name.clone(), arguments.dry_run, Instant::now());
     let report = match arguments.watch {
         true => super::watch::run(client, &name.parse()?, arguments.into_update()?, output).await?,
-        false => update(client.home(), arguments, output).await?,
+        false => {
+            if !dry_run && let Err(error) = client.mend(&name.parse()?).await {
+                explain_rereading(&error);
+            }
+            update(client.home(), arguments, output).await?
+        }
     };
     print_report(&name, report, dry_run, started, output)
 }

@@ -10,6 +10,7 @@ use spinney::searching::{Card, CardPredicate, Snapshot, parse_filter, printable_
 use spinney::{Client, SearchOptions};
 
 use super::arguments::LogArguments;
+use super::network::warn_of_fork;
 use super::output::{BOLD, DIM, Output};
 
 /// Lines that are ready together are written together, up to this many.
@@ -24,6 +25,9 @@ pub async fn run(
     let mut index = client.searcher(&SearchOptions::uncached([target])).await?.into_only()?;
     let (mut from, mut snapshot) = (Offset(from), index.newest().await?);
     loop {
+        if index.is_forked() {
+            warn_of_fork(&index.name, snapshot.edition());
+        }
         let wanted = Filter::All(filter.iter().cloned().chain([Filter::from(from)]).collect());
         print(&snapshot, &wanted, if reverse { Direction::Backward } else { Direction::Forward }, output).await?;
         if !follow || snapshot.is_retired() {

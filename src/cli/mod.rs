@@ -26,6 +26,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 use etcetera::BaseStrategy;
+use rustix::process::{Resource, Rlimit};
 use spinney::{Client, Home};
 
 use self::arguments::{Arguments, Command, IndexArguments, guard_exclusions};
@@ -41,6 +42,9 @@ pub enum Exit {
 }
 
 pub fn run() -> ExitCode {
+    // Each pack and each request through a node is an open file, and the usual soft limit is 1,024.
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let outcome = guard_exclusions(std::env::args_os().collect()).and_then(|words| {
         let arguments = Arguments::parse_from(words);
         let runtime = runtime_for(&arguments.command)?;
@@ -57,7 +61,7 @@ fn runtime_for(command: &Command) -> Result<tokio::runtime::Runtime> {
     let mut builder = match command {
         Command::Node(_)
         | Command::Demo { .. }
-        | Command::Publish { .. }
+        | Command::Publish(_)
         | Command::Recover { .. }
         | Command::Mirror { .. }
         | Command::Index(IndexArguments { watch: true, .. }) => tokio::runtime::Builder::new_multi_thread(),
@@ -72,7 +76,7 @@ fn report(error: &anyhow::Error) -> Exit {
         return Exit::Done;
     }
     complain("error", &error.to_string());
-    let is_partial = matches!(error.downcast_ref(), Some(spinney::Error::Missing(_)));
+    let is_partial = error.downcast_ref().is_some_and(spinney::Error::is_incomplete);
     if is_partial { Exit::Incomplete } else { Exit::Error }
 }
 
@@ -92,7 +96,7 @@ async fn dispatch(Arguments { home, json, peers, command }: Arguments) -> Result
         Command::Demo { source, query } => return demo::run(source, query, output).await,
         Command::Search(arguments) => return search::run(&client()?, arguments, output).await,
         Command::Show { url, indexes } => return search::show(&client()?, &url, &indexes, output).await,
-        Command::Check { index, repair } => return operator::check(&client()?, &index, repair, output).await,
+        Command::Check(arguments) => return operator::check(&client()?, arguments, output).await,
         Command::List => return index::list(&client()?, output).await,
         Command::Providers { cid } => return content::providers(&client()?, &cid, output).await,
         Command::Mirror { link, name } => content::mirror(&client()?, &link, name.as_deref(), output).await,
@@ -101,7 +105,7 @@ async fn dispatch(Arguments { home, json, peers, command }: Arguments) -> Result
         Command::Export { index, file } => content::export(&client()?, &index, &file, output).await,
         Command::Import { file, name } => content::import(&client()?, &file, name.as_deref(), output).await,
         Command::Index(arguments) => index::run(&client()?, arguments, output).await,
-        Command::Publish { name } => network::publish(&client()?, &name, output).await,
+        Command::Publish(arguments) => network::publish(&client()?, arguments, output).await,
         Command::Subscribe { link, name } => network::subscribe(&client()?, &link, name.as_deref(), output).await,
         Command::Unsubscribe { name } => network::unsubscribe(&client()?, &name, output),
         Command::Node(arguments) => operator::node(&client()?, *arguments, output).await,

@@ -3,13 +3,17 @@
 use anyhow::Result;
 use serde_json::json;
 use spinney::publishing::{Placed, Published};
-use spinney::{Access, Client};
+use spinney::{Access, Client, Edition};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::arguments::PublishArguments;
 use super::output::{BOLD, DIM, Output, Progress, complain, count, size};
 
 /// With fewer nodes, a group's pieces crowd together and a few losses are fatal.
 const COMFORTABLE_NODES: usize = 5;
+
+pub const PENDING_REWRITE: &str = "readers have all the changes, but the nodes lack the room to rewrite the index, so \
+    removed text is hidden and still in its blocks; add room and publish again to purge it";
 
 pub fn describe_safety(placed: &Placed) -> String {
     let losses = match placed.losses_survived {
@@ -19,13 +23,27 @@ pub fn describe_safety(placed: &Placed) -> String {
     format!("on {}, {losses}", count(placed.holders, "node"))
 }
 
-pub async fn publish_with_progress(client: &Client, name: &str) -> Result<Published> {
-    let progress = Progress::new("Publishing");
-    Ok(client.publish(&name.parse()?, &|done, total| progress.set(done, Some(total))).await?)
+pub fn warn_of_fork(name: &str, edition: Edition) {
+    let message = format!(
+        "two homes have published edition {edition} of {name}, and everyone goes on with this one; what only the other \
+         had is missing until its publisher runs `spinney recover`"
+    );
+    complain("warning", &message);
 }
 
-pub async fn publish(client: &Client, name: &str, output: Output) -> Result<()> {
-    let Published { link, placed, .. } = publish_with_progress(client, name).await?;
+pub async fn publish_with_progress(client: &Client, arguments: &PublishArguments) -> Result<Published> {
+    let name = arguments.name.parse()?;
+    let progress = Progress::new("Publishing");
+    let show = |done, total| progress.set(done, Some(total));
+    Ok(if arguments.force { client.force_publish(&name, &show).await } else { client.publish(&name, &show).await }?)
+}
+
+pub async fn publish(client: &Client, arguments: PublishArguments, output: Output) -> Result<()> {
+    let Published { link, placed, is_rewrite_pending, .. } = publish_with_progress(client, &arguments).await?;
+    let name = arguments.name;
+    if is_rewrite_pending {
+        complain("warning", PENDING_REWRITE);
+    }
     if placed.refusals > 0 {
         complain(
             "note",
@@ -48,6 +66,7 @@ pub async fn publish(client: &Client, name: &str, output: Output) -> Result<()> 
         "holders": placed.holders,
         "losses_survived": placed.losses_survived,
         "sent_bytes": placed.sent_bytes,
+        "rewrite_pending": is_rewrite_pending,
     });
     let text = || {
         format!(
@@ -89,6 +108,9 @@ pub async fn subscribe(client: &Client, link: &str, name: Option<&str>, output: 
     let (link, name, progress) = (link.parse()?, name.map(str::parse).transpose()?, Progress::new("Prefetching"));
     let held = client.subscribe(&link, name.as_ref(), &|done, total| progress.set(done, Some(total))).await?;
     drop(progress);
+    if held.forked {
+        warn_of_fork(&held.name, held.edition);
+    }
     let (documents, bytes) = (count(held.documents, "document"), size(held.prefetched_bytes));
     Ok(output.result(&held, || {
         format!("Subscribed to {BOLD}{}{BOLD:#}: edition {}, {documents}, {bytes} prefetched.", held.name, held.edition)
@@ -116,4 +138,16 @@ pub async fn join(client: &Client, invitation: &str, output: Output) -> Result<(
 pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move { _ = futures::future::select(Box::pin(interrupt.recv()), Box::pin(terminate.recv())).await })
+}
+
+/// Runs work that cleans up after itself when it is dropped, and ends the process if it is interrupted.
+pub async fn until_interrupted<T>(work: impl Future<Output = spinney::Result<T>>) -> Result<T> {
+    /// What a shell reports for a command that Ctrl-C has ended.
+    const INTERRUPTED: i32 = 130;
+    let stop = stop_signal()?;
+    let outcome = tokio::select! {
+        outcome = work => Some(outcome),
+        () = stop => None,
+    };
+    Ok(outcome.unwrap_or_else(|| std::process::exit(INTERRUPTED))?)
 }

@@ -2,15 +2,15 @@
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use rustix::process::{Resource, Rlimit};
 use serde_json::{Value, json};
 use spinney::operating::{CHECK_BLOCKS, Checked, GroupHealth, Health, Holding, NodeStatus};
 use spinney::{Client, Link, Node, PublicKey};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::arguments::CheckArguments;
 use super::config::NodeArguments;
-use super::network::stop_signal;
+use super::network::{stop_signal, warn_of_fork};
 use super::output::{BOLD, DIM, Output, Progress, complain, count, duration, size};
 use super::{Exit, gateway, http};
 
@@ -22,14 +22,12 @@ pub async fn node(client: &Client, arguments: NodeArguments, output: Output) -> 
     // Huge pages speed up a build, but in a node they only round each thread's memory up. It runs either way.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(true);
-    // Each provided run is an open file, and the usual soft limit is 1,024.
-    let files = rustix::process::getrlimit(Resource::Nofile);
-    _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let arguments = arguments.with_file(client.home().path())?;
     let level = arguments.log.as_ref().map_or(tracing::Level::INFO, |level| level.0);
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(logs).with(Targets::new().with_target("spinney", level)).init();
     let mut config = arguments.node_config()?;
+    config.peers = client.extra_peers().to_vec();
     let gateway = futures::future::OptionFuture::from(arguments.gateway().map(gateway::bind)).await.transpose()?;
     let gateway_address = gateway.as_ref().map(tokio::net::TcpListener::local_addr).transpose()?;
     config.gateway =
@@ -200,16 +198,32 @@ fn picture(groups: &[GroupHealth]) -> String {
     cells.chunks(CELLS_PER_LINE).map(|line| line.concat() + "\n").collect()
 }
 
-pub async fn check(client: &Client, index: &str, repair: bool, output: Output) -> Result<Exit> {
+pub async fn check(
+    client: &Client,
+    CheckArguments { index, repair, deep }: CheckArguments,
+    output: Output,
+) -> Result<Exit> {
+    let target = index.parse()?;
     let progress = Progress::counting("Groups");
-    let Checked { edition, groups, nodes, repaired, .. } =
-        client.check(&index.parse()?, repair, &|done, total| progress.set(done, Some(total))).await?;
+    let show = |done, total| progress.set(done, Some(total));
+    let checked = if deep {
+        client.check_deeply(&target, repair, &show).await
+    } else {
+        client.check(&target, repair, &show).await
+    };
     drop(progress);
-    let lost = groups.iter().filter(|health| health.spare_blocks().is_none()).count();
-    let degraded = groups.iter().filter(|health| health.is_degraded()).count() - lost;
-    let survived = groups.iter().map(GroupHealth::losses_survived).min().unwrap_or(0).min(nodes.saturating_sub(1));
+    let Checked { edition, groups, unlisted_groups, forked, nodes, repaired, .. } = checked?;
+    if forked {
+        warn_of_fork("the index", edition);
+    }
+    let all = groups.len() + unlisted_groups as usize;
+    let readable = groups.iter().filter(|health| health.spare_blocks().is_some());
+    let lost = all - readable.clone().count();
+    let degraded = readable.filter(|health| health.is_degraded()).count();
+    let survived = groups.iter().map(GroupHealth::losses_survived).fold(nodes.saturating_sub(1), usize::min);
+    let survived = if lost > 0 { 0 } else { survived };
     let result = json!({
-        "groups": groups.len(),
+        "groups": all,
         "degraded": degraded,
         "lost": lost,
         "repaired": repaired,
@@ -224,7 +238,7 @@ pub async fn check(client: &Client, index: &str, repair: bool, output: Output) -
         }
         _ => format!("Any {survived} more may be lost."),
     };
-    let (picture, totals) = (picture(&groups), format!("{} on {}", count(groups.len(), "group"), count(nodes, "node")));
+    let (picture, totals) = (picture(&groups), format!("{} on {}", count(all, "group"), count(nodes, "node")));
     let states = format!("{degraded} degraded, {lost} lost, {repaired} repaired");
     output.result(&result, || format!("{picture}{BOLD}Edition {edition}{BOLD:#} has {totals}: {states}.\n{advice}"))?;
     Ok(if lost > 0 { Exit::Incomplete } else { Exit::Done })

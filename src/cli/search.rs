@@ -13,6 +13,7 @@ use spinney::{Client, Query, SearchOptions, Searcher, Target};
 
 use super::arguments::SearchArguments;
 use super::hits::HitPrinter;
+use super::network::warn_of_fork;
 use super::output::{BOLD, DIM, Output, age, complain, count, duration, size};
 use super::{Exit, screen, waterfall};
 
@@ -79,6 +80,7 @@ pub async fn search_and_print(
     for index in searcher.indexes.iter().filter(|index| index.snapshot.is_retired()) {
         complain("note", &format!("{} has been retired by its publisher", index.name));
     }
+    warn_of_forks(searcher);
     advice(results).iter().for_each(|(label, message)| complain(label, message));
     Ok(match results.failures.iter().all(|failure| failure.error.is_out_of_reach()) {
         false if results.hits.is_empty() => Exit::Error,
@@ -86,6 +88,12 @@ pub async fn search_and_print(
         _ if results.hits.is_empty() => Exit::NoHits,
         _ => Exit::Done,
     })
+}
+
+fn warn_of_forks(searcher: &Searcher) {
+    for index in searcher.indexes.iter().filter(|index| index.is_forked()) {
+        warn_of_fork(&index.name, index.snapshot.edition());
+    }
 }
 
 /// What the user should know besides the hits.
@@ -124,6 +132,7 @@ pub fn as_json(searcher: &Searcher, Outcome { results, cost, .. }: &Outcome) -> 
             "edition": index.snapshot.edition(),
             "time": index.snapshot.time().to_string(),
             "offline": index.offline, "assisted": index.was_assisted(),
+            "forked": index.is_forked(),
         })
     });
     let failures =
@@ -172,6 +181,7 @@ pub async fn show(client: &Client, url: &str, indexes: &[String], output: Output
         client.searcher(&SearchOptions { indexes: targets(indexes)?, ..SearchOptions::default() }).await?;
     let found = searcher.show(url.trim()).await;
     searcher.settle().await;
+    warn_of_forks(&searcher);
     let Some((index, document)) = found? else {
         complain("error", &spinney::Error::NoSuchDocument(url.to_owned()).to_string());
         return Ok(Exit::NoHits);

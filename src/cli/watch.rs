@@ -14,7 +14,7 @@ use spinney::{Client, Name, Update};
 
 use super::hits::truncated;
 use super::index::describe_secrets;
-use super::network::{describe_safety, stop_signal};
+use super::network::{PENDING_REWRITE, describe_safety, stop_signal};
 use super::output::{DIM, Output, complain, count, size};
 
 /// Rescans meet the same problems again. Past this many different ones, the rest are only counted.
@@ -89,11 +89,16 @@ impl Display {
         );
     }
 
-    fn skipped(&self, Skip { place, reason }: &Skip) {
-        let (message, mut complained) = (format!("{}: {reason}", printable_url(place)), self.complained.lock());
+    fn complain_once(&self, label: &str, message: String) {
+        let mut complained = self.complained.lock();
         if complained.len() < MAX_COMPLAINTS && complained.insert(message.clone()) {
-            self.complain(if reason.is_note() { "note" } else { "skipped" }, &message);
+            self.complain(label, &message);
         }
+    }
+
+    fn skipped(&self, Skip { place, reason }: &Skip) {
+        let label = if reason.is_note() { "note" } else { "skipped" };
+        self.complain_once(label, format!("{}: {reason}", printable_url(place)));
     }
 
     fn edition(&self, report: &UpdateReport) {
@@ -110,6 +115,9 @@ impl Display {
             Event::Skipped(skip) => self.skipped(skip),
             Event::Edition(report) => self.edition(report),
             Event::Published(Ok(published)) => {
+                if published.is_rewrite_pending {
+                    self.complain_once("warning", PENDING_REWRITE.to_owned());
+                }
                 let (edition, placed) = (published.link.min_edition, &published.placed);
                 let line = json!({"event": "published", "edition": edition, "holders": placed.holders});
                 self.print(line, || format!("{DIM}Edition {edition} is {}.{DIM:#}", describe_safety(placed)));

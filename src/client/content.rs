@@ -11,7 +11,7 @@ use crate::net::{Meter, Roster, list_members};
 use crate::providers::{self, Provider};
 use crate::root::{PublicKey, Root};
 use crate::splitfile::{Group, Listing, Manifest, RunId, copy_run};
-use crate::store::{blocking, car};
+use crate::store::{Yielding, blocking, car};
 
 impl Client {
     /// The edition that is held under a name or that a link leads to, its blocks, and whether it has been published.
@@ -47,9 +47,10 @@ impl Client {
     pub async fn export(&self, target: &Target, path: &Path, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<u64> {
         let (root, source, is_published) = self.edition_of(target).await?;
         let (total, mut done) = (root.manifest().iter().map(Listing::data_bytes).sum(), 0);
+        let source = Yielding(source);
         let mut export = car::Export::start(path, &root, is_published)?;
         for listing in root.manifest() {
-            export = copy_run(listing, &*source, export, &|bytes| progress(done + bytes, total)).await?;
+            export = copy_run(listing, &source, export, &|bytes| progress(done + bytes, total)).await?;
             done += listing.data_bytes();
         }
         let blocks = export.blocks;

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
+use tokio::sync::Semaphore;
 
 use crate::address::Address;
 use crate::codec;
@@ -25,6 +26,8 @@ use crate::store::Usage;
 
 /// A node that takes longer to say who it is has hung, and the command dials out by itself.
 const INFO_TIMEOUT: Duration = Duration::from_secs(2);
+/// Each request under way takes one of the process's open files.
+const MAX_FORWARDED: usize = 256;
 /// The shortest `sun_path` among Unix systems, less its terminator.
 const MAX_SOCKET_PATH: usize = 103;
 
@@ -50,6 +53,8 @@ pub(crate) enum Order {
     Describe,
     /// Answered with what [`Transport::request`] gives.
     Forward(Address, Bytes),
+    /// Answered with what [`Transport::long_poll`] gives.
+    LongPoll(Address, Bytes),
     /// The home has joined a network. This and the rest are answered with a result whose error is a message.
     Rejoin,
     /// What the home mirrors or has published has changed.
@@ -100,13 +105,14 @@ async fn order<T: DeserializeOwned>(socket: &SocketPath, order: &Order) -> io::R
 pub(super) struct Control {
     socket: SocketPath,
     pub info: NodeInfo,
+    turns: Semaphore,
 }
 
 impl Control {
     pub async fn connect(home: &Home) -> Result<Self> {
         let socket = SocketPath::of(home).map_err(|_| Error::NoNode)?;
         match tokio::time::timeout(INFO_TIMEOUT, order(&socket, &Order::Describe)).await {
-            Ok(Ok(info)) => Ok(Self { socket, info }),
+            Ok(Ok(info)) => Ok(Self { socket, info, turns: Semaphore::new(MAX_FORWARDED) }),
             _ => Err(Error::NoNode),
         }
     }
@@ -123,7 +129,11 @@ impl Transport for Control {
     }
 
     async fn request(&self, to: &Address, message: Bytes) -> Result<Reply, NoAnswer> {
-        let outcome = order(&self.socket, &Order::Forward(to.clone(), message)).await;
-        outcome.unwrap_or_else(|_| Err(NoAnswer("this home's node has stopped".to_owned())))
+        let _turn = self.turns.acquire().await;
+        order(&self.socket, &Order::Forward(to.clone(), message)).await.unwrap_or(Err(NoAnswer::ShutDown))
+    }
+
+    async fn long_poll(&self, to: &Address, message: Bytes) -> Result<Reply, NoAnswer> {
+        order(&self.socket, &Order::LongPoll(to.clone(), message)).await.unwrap_or(Err(NoAnswer::ShutDown))
     }
 }

@@ -8,14 +8,14 @@ use serde::Serialize;
 use super::Client;
 use super::prefetch::prefetch;
 use super::remote::Remote;
-use crate::block::BlockSource;
-use crate::error::{AtPath, Error, Result};
-use crate::home::{Name, Subscription};
+use crate::block::{BlockSource, MemoryBlocks};
+use crate::error::{Error, Result};
+use crate::home::{Copier, Name, RunFolder, Subscription};
 use crate::index::Snapshot;
 use crate::net::Meter;
 use crate::root::{Access, Edition, Link, PublicKey, Root};
 use crate::splitfile::{Listing, Manifest};
-use crate::store::{PackWriter, Packs, car};
+use crate::store::{PackWriter, Packs, blocking, car, files};
 
 /// A mirror, and the edition that it holds.
 #[derive(Clone, Debug, Serialize)]
@@ -31,6 +31,8 @@ pub struct Mirrored {
     pub bytes: u64,
     /// It has no key, so it cannot be searched.
     pub keyless: bool,
+    /// Two homes have published that edition, and this is the one that everyone settles on.
+    pub forked: bool,
 }
 
 impl Mirrored {
@@ -38,7 +40,7 @@ impl Mirrored {
         let state = mirror.state()?;
         let (name, blocks) = (mirror.name.to_string(), state.root.manifest().iter().map(Listing::blocks).sum());
         let (bytes, keyless) = (blocks * crate::block::BLOCK_BYTES as u64, state.link.access == Access::Verify);
-        Ok(Self { name, edition: state.root.edition(), blocks, bytes, keyless })
+        Ok(Self { name, edition: state.root.edition(), blocks, bytes, keyless, forked: false })
     }
 }
 
@@ -55,19 +57,25 @@ impl Client {
         let (link, meter) = (&self.with_keys_held(link)?, Meter::default());
         let remote = Remote::find(self, link, &meter).await?;
         remote.resolve_providers().await;
-        let mirror = self.copy(link, name, &remote.held.root, true, remote.source(&meter, None), progress).await?;
+        let (root, source) = (&remote.held.root, remote.source(&meter, None));
+        let mirror = self.mirror_for(link, name, root, true, source.clone()).await?;
+        let lock = mirror.lock_runs().await?;
+        mirror.copy_runs(root, source, Copier::User, progress).await?;
+        mirror.hold_whole(Some(link), root, true)?;
+        drop(lock);
         remote.save_roster_in(&mirror);
-        Mirrored::of(&mirror)
+        self.tell_node_to_provide().await;
+        Ok(Mirrored { forked: remote.has_rival, ..Mirrored::of(&mirror)? })
     }
 
-    async fn copy(
+    /// The subscription that is to hold an edition whole.
+    async fn mirror_for(
         &self,
         link: &Link,
         name: Option<&Name>,
         root: &Root,
         is_published: bool,
         source: Arc<dyn BlockSource>,
-        progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<Subscription> {
         let publishers_name = match link.access {
             Access::Verify => None,
@@ -83,11 +91,6 @@ impl Client {
                 return Err(Error::NameTaken { name: mirror.name.to_string(), by: "a subscription" });
             };
         }
-        let lock = mirror.lock_runs().await?;
-        mirror.runs().copy(root.manifest(), &*source, progress).await?;
-        mirror.hold_whole(Some(link), root, is_published)?;
-        drop(lock);
-        self.tell_node_to_provide().await;
         Ok(mirror)
     }
 
@@ -103,7 +106,12 @@ impl Client {
             .is_ok_and(|state| state.mirror.is_some_and(|mirror| mirror.is_subscribed && mirror.is_published));
         if is_subscribed {
             let held = mirror.held()?;
-            let (_, layers) = prefetch(&held.root, &held.link.access, held.blocks.clone(), &|_, _| {}).await?;
+            let layers = match prefetch(&held.root, &held.link.access, held.blocks.clone(), &|_, _| {}).await {
+                Ok((_, layers)) => layers,
+                // The subscription reads from the network what the mirror has lost.
+                Err(Error::Missing(_)) => MemoryBlocks::default(),
+                Err(error) => return Err(error),
+            };
             mirror.keep_only(held, &layers)?;
         } else {
             mirror.remove()?;
@@ -118,9 +126,10 @@ impl Client {
             same.state().ok().filter(|state| state.mirror.is_some()).map(|state| state.root.edition())
         };
         Ok(self
-            .subscriptions_to(publisher)?
+            .home
+            .mirrors()?
             .into_iter()
-            .filter(|same| edition(same) >= Some(at_least))
+            .filter(|mirror| mirror.is_to(publisher) && edition(mirror) >= Some(at_least))
             .max_by_key(edition))
     }
 
@@ -131,9 +140,12 @@ impl Client {
         name: Option<&Name>,
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<Mirrored> {
-        let scratch = tempfile::tempdir_in(self.home.path()).at(self.home.path())?;
-        let (mut pack, pack_path) = (PackWriter::new(scratch.path())?, scratch.path().join("import.pack"));
-        let (root, is_published) = car::read(path, &mut pack)?;
+        let scratch = self.home.scratch()?;
+        let pack_path = scratch.path().join("import.pack");
+        let mut pack = PackWriter::new(scratch.path())?;
+        let file = path.to_owned();
+        let (pack, (root, is_published)) =
+            blocking(move || car::read(&file, &mut pack).map(|read| (pack, read))).await?;
         pack.commit(&pack_path)?;
         let blocks = Arc::new(Packs::open([pack_path])?);
         if !Manifest::read(root.manifest(), &*blocks)
@@ -149,7 +161,7 @@ impl Client {
             self.subscriptions_to(root.publisher())?.iter().filter_map(|same| same.state().ok()).collect();
         if let Some(newer) = held.iter().find(|state| state.root.edition() > root.edition()) {
             return Err(Error::OlderImport { found: root.edition(), held: newer.root.edition() });
-        } else if held.iter().any(|state| state.root.edition() == root.edition() && state.root.hash() != root.hash()) {
+        } else if held.iter().any(|state| state.root.rank() > root.rank()) {
             return Err(Error::TwoRoots(root.edition()));
         }
         let keyless = Link {
@@ -159,6 +171,17 @@ impl Client {
             addresses: Vec::new(),
         };
         let link = self.with_keys_held(held.first().map_or(&keyless, |state| &state.link))?;
-        Mirrored::of(&self.copy(&link, name, &root, is_published, blocks, progress).await?)
+        let mirror = self.mirror_for(&link, name, &root, is_published, blocks.clone()).await?;
+        // The runs are made apart from the mirror, so that an import that is interrupted leaves none of them.
+        let staged = RunFolder(scratch.path().join("runs"));
+        staged.copy(root.manifest(), blocks, Copier::User, progress).await?;
+        let lock = mirror.lock_runs().await?;
+        for listing in root.manifest().iter().filter(|listing| staged.pack_path(listing).exists()) {
+            files::move_to(&staged.pack_path(listing), &mirror.runs().pack_path(listing))?;
+        }
+        mirror.hold_whole(Some(&link), &root, is_published)?;
+        drop(lock);
+        self.tell_node_to_provide().await;
+        Mirrored::of(&mirror)
     }
 }

@@ -11,6 +11,7 @@ mod opening;
 mod operator;
 mod prefetch;
 mod publisher;
+mod recovery;
 mod remote;
 mod searcher;
 mod subscriber;
@@ -22,12 +23,14 @@ pub use mirror::Mirrored;
 pub use open_index::{IndexKind, OpenIndex};
 pub use opening::{Listed, SearchOptions, Target};
 pub use operator::{Checked, NodeStatus};
+pub(crate) use publisher::Mode;
 pub use publisher::Published;
 pub use searcher::{Cost, Outcome, Searcher};
 pub use subscriber::Subscribed;
 use tokio::sync::OnceCell;
 
 use self::control::{Control, Order};
+use self::remote::Turns;
 use crate::address::Address;
 use crate::error::{Error, Result};
 use crate::home::Home;
@@ -41,12 +44,19 @@ pub struct Client {
     transport: Arc<OnceCell<Arc<dyn Transport>>>,
     has_own_transport: bool,
     extra_peers: Vec<Address>,
+    turns: Arc<Turns>,
 }
 
 impl Client {
     /// A client for a home.
     pub fn new(home: Home) -> Self {
-        Self { home, transport: Arc::default(), has_own_transport: false, extra_peers: Vec::new() }
+        Self {
+            home,
+            transport: Arc::default(),
+            has_own_transport: false,
+            extra_peers: Vec::new(),
+            turns: Arc::default(),
+        }
     }
 
     /// Sends every request through this transport.
@@ -58,6 +68,11 @@ impl Client {
     /// Tries these addresses too, for links and invitations whose own have gone stale.
     pub fn with_peers(self, extra_peers: Vec<Address>) -> Self {
         Self { extra_peers, ..self }
+    }
+
+    /// The addresses that it tries besides those of links and invitations.
+    pub fn extra_peers(&self) -> &[Address] {
+        &self.extra_peers
     }
 
     /// The home that it works in.

@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::remote::{MIN_POLL_INTERVAL, Remote};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::home::LocalIndex;
 use crate::index::Snapshot;
-use crate::net::{Meter, Probe};
+use crate::net::{MAX_PROBED, Meter, Probe};
 
 /// Searches that follow each other more closely than this, as when typing, share one check for a newer edition.
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
@@ -78,6 +78,21 @@ impl OpenIndex {
         self.remote.as_ref().is_some_and(Remote::was_assisted)
     }
 
+    /// Whether two homes have published this edition under one key. Everyone settles on the same one of the two, and
+    /// what only the other had is missing until its publisher recovers.
+    pub fn is_forked(&self) -> bool {
+        self.remote.as_ref().is_some_and(|remote| remote.has_rival)
+    }
+
+    /// Words a failure to read an index that is all on this machine so that it leads to its repair.
+    pub(super) fn explain_damage(&self, error: Error) -> Error {
+        match (&self.local, &self.remote) {
+            (Some(local), _) => local.explain_damage(error),
+            (_, Some(remote)) => remote.explain_damage(error),
+            _ => error,
+        }
+    }
+
     pub(super) fn metered(&self, meter: &Meter, cache: &Option<PathBuf>) -> Snapshot {
         self.remote.as_ref().map_or_else(
             || self.snapshot.clone(),
@@ -88,7 +103,7 @@ impl OpenIndex {
     /// The newest edition that is known without waiting for one, ready to read.
     pub async fn newest(&mut self) -> Result<Snapshot> {
         let meter = Meter::default();
-        self.start_probe(&meter);
+        self.start_probe(MAX_PROBED, &meter);
         self.catch_up(&meter).await?;
         Ok(self.metered(&meter, &None))
     }
@@ -118,10 +133,10 @@ impl OpenIndex {
         Ok(self.metered(&Meter::default(), &None))
     }
 
-    pub(super) fn start_probe(&mut self, meter: &Meter) -> bool {
+    pub(super) fn start_probe(&mut self, breadth: usize, meter: &Meter) -> bool {
         let is_due = self.enabled && self.probed.is_none_or(|time| time.elapsed() > PROBE_INTERVAL);
         let Some(remote) = self.remote.as_ref().filter(|remote| is_due && !remote.held.is_whole) else { return false };
-        (self.probe, self.probed) = (Some(remote.probe(meter)), Some(Instant::now()));
+        (self.probe, self.probed) = (Some(remote.probe(breadth, meter)), Some(Instant::now()));
         true
     }
 
@@ -130,8 +145,8 @@ impl OpenIndex {
         let (Some(remote), Some(probe)) = (&mut self.remote, &mut self.probe) else { return Ok(false) };
         let newer = probe.newer_root().await?;
         self.offline = !probe.was_answered();
-        let Some(root) = newer else { return Ok(false) };
-        remote.switch_to(root, meter).await?;
+        let Some(found) = newer else { return Ok(false) };
+        remote.switch_to(found, meter).await?;
         self.snapshot = remote.snapshot(meter, None).await?;
         Ok(true)
     }

@@ -91,7 +91,7 @@ impl Client {
                 .await
                 .map(|snapshot| listed(IndexKind::Index, snapshot.root(), Some(snapshot.clone())));
         }
-        let Held { link, root, blocks, is_whole } = subscription.held()?;
+        let Held { link, root, blocks, is_whole, .. } = subscription.held()?;
         let snapshot = if link.access == Access::Verify {
             None
         } else {
@@ -108,7 +108,8 @@ impl Client {
         }
     }
 
-    async fn open_name(&self, name: &Name) -> Result<OpenIndex> {
+    /// `mirrored` are the indexes of which this home has a mirror.
+    async fn open_name(&self, name: &Name, mirrored: &HashSet<PublicKey>) -> Result<OpenIndex> {
         let (index, subscription) = (self.home.index(name), self.home.subscription(name));
         if !subscription.exists() {
             let snapshot = self.own_snapshot(&index).await?;
@@ -119,7 +120,8 @@ impl Client {
         }
         let own = Remote::resume(self, &subscription).await?;
         let is_mirror = own.held.is_whole;
-        let remote = if is_mirror { own } else { Remote::mirrored(self, &own.held.link).await?.unwrap_or(own) };
+        let has_other_mirror = !is_mirror && mirrored.contains(&own.held.link.publisher);
+        let remote = if has_other_mirror { Remote::mirrored(self, &own.held.link).await?.unwrap_or(own) } else { own };
         let kind = if remote.held.is_whole { IndexKind::Mirror } else { IndexKind::Subscription };
         let index =
             OpenIndex::new(name.to_string(), kind, remote.snapshot(&Meter::default(), None).await?, Some(remote));
@@ -171,8 +173,10 @@ impl Client {
             })
         };
         let remotes = join_all(all.iter().map(find)).await;
+        let mirrors = self.home.mirrors()?.into_iter().filter_map(|mirror| mirror.state().ok());
+        let mirrored = mirrors.map(|state| state.link.publisher).collect();
         let open = async |(target, remote): (&Target, Option<Result<Remote>>)| match (target, remote) {
-            (Target::Name(name), _) => (name.to_string(), self.open_name(name).await),
+            (Target::Name(name), _) => (name.to_string(), self.open_name(name, &mirrored).await),
             (Target::Link(link), remote) => {
                 let opened =
                     async { Self::open_link(remote.unwrap_or(Err(Error::NotHeld))?, meter, cache.clone()).await };

@@ -9,10 +9,11 @@ use super::{Client, Target};
 use crate::address::Address;
 use crate::block::MemoryBlocks;
 use crate::error::{Error, Result};
-use crate::net::{Flow, GroupHealth, Member, Meter, Roster, Upload, network_source, newest_root, survey};
+use crate::net::{
+    Depth, Flow, Found, GroupHealth, ListedEdition, Member, Meter, Roster, network_source, newest_root, repair, survey,
+};
 use crate::providers::IndexerUsage;
 use crate::root::{Edition, PublicKey};
-use crate::splitfile::Manifest;
 use crate::store::{Holding, Store};
 
 /// Groups asked about at once.
@@ -44,6 +45,10 @@ pub struct Checked {
     pub edition: Edition,
     /// Each group, as it stands after any repair.
     pub groups: Vec<GroupHealth>,
+    /// How many more groups it has, which are lost with the blocks that list them.
+    pub unlisted_groups: u64,
+    /// Two homes have published that edition, and this is the one that everyone settles on.
+    pub forked: bool,
     /// How many storing nodes answered.
     pub nodes: usize,
     /// How many groups were made whole.
@@ -72,7 +77,7 @@ impl Client {
     pub async fn evict(&self, publisher: PublicKey) -> Result<u64> {
         match Control::connect(&self.home).await {
             Ok(node) => node.obey(&Order::Evict(publisher)).await,
-            Err(_) => self.with_idle_store(|store| store.evict(publisher, true)),
+            Err(_) => self.with_idle_store(|store| store.evict(publisher)),
         }
     }
 
@@ -106,32 +111,65 @@ impl Client {
         Ok((publisher, [self.extra_peers.clone(), addresses].concat()))
     }
 
-    /// Asks the nodes about every block of an index's newest edition. Any link will do.
+    /// Asks the nodes about every block of an index's newest edition, and has each prove a sample of the pieces that it
+    /// claims. Any link will do.
     ///
     /// With `repair`, which takes membership, it puts back what is lacking. `progress` hears of groups done and in all.
     pub async fn check(&self, target: &Target, repair: bool, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Checked> {
-        let invitation = repair.then(|| self.home.network().invitation()).transpose()?;
-        let ((publisher, addresses), peers) =
-            (self.locate(target).await?, self.peers(Roster::default(), &Meter::default()).await);
-        let root = newest_root(&peers, publisher, Edition(1), &addresses).await?;
-        let source = network_source(&peers, &root, &addresses, &(Arc::new(MemoryBlocks::default()) as _));
-        let (manifest, mut groups) = (Manifest::read(root.manifest(), &*source).await?, Vec::new());
+        self.check_to(Depth::Sample, target, repair, progress).await
+    }
+
+    /// As [`Self::check`], but the nodes prove every piece. That fetches about a seventh of the index's data in size.
+    pub async fn check_deeply(
+        &self,
+        target: &Target,
+        repair: bool,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<Checked> {
+        self.check_to(Depth::Every, target, repair, progress).await
+    }
+
+    async fn check_to(
+        &self,
+        depth: Depth,
+        target: &Target,
+        is_repairing: bool,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<Checked> {
+        let invitation = is_repairing.then(|| self.home.network().invitation()).transpose()?;
+        let (publisher, addresses) = self.locate(target).await?;
+        let peers = self.peers(Roster::default(), &Meter::default()).await;
+        let Found { root, has_rival } = newest_root(&peers, publisher, Edition(1), &addresses).await?;
         // Those that others think dead are asked too, once.
         let mut nodes: Vec<_> = peers.roster.members().into_iter().filter(|member| member.stores).collect();
-        for batch in manifest.groups.chunks(GROUPS_PER_SURVEY) {
-            groups.extend(survey(&peers, &nodes, batch).await);
+        let mut repairer = None;
+        if let Some(invitation) = invitation {
+            // Only the index's own nodes are greeted, so nothing of it is put into another network.
+            let greeter = self.greeter(&invitation, Roster::new(peers.roster.members())).await;
+            nodes = greeter.greet_all(&[]).await.map_err(|_| Error::IndexInOtherNetwork)?;
+            nodes.retain(|member| member.stores);
+            repairer = Some(greeter);
+        }
+        let source = network_source(&peers, &root, &addresses, &(Arc::new(MemoryBlocks::default()) as _));
+        let edition = ListedEdition::read(root, source).await;
+        let mut groups = Vec::new();
+        for batch in edition.manifest.groups.chunks(GROUPS_PER_SURVEY) {
+            groups.extend(survey(&peers, &nodes, batch, depth).await);
             let failed = peers.roster.ids_where(Member::has_just_failed);
             nodes.retain(|node| !failed.contains(&node.id));
-            progress(groups.len() as u64, manifest.groups.len() as u64);
+            progress(groups.len() as u64, edition.manifest.groups.len() as u64);
         }
-        let mut checked = Checked { edition: root.edition(), groups, nodes: nodes.len(), repaired: 0 };
-        if let Some(invitation) = invitation {
-            let greeter = self.greeter(&invitation, peers.roster.clone()).await;
-            checked.repaired = Upload::prepare(&greeter, &invitation.addresses, &root)
-                .await?
-                .repair(&mut checked.groups, progress)
-                .await;
-        }
-        Ok(checked)
+        let repaired = match repairer {
+            Some(greeter) => repair(&greeter, nodes.clone(), &edition, &mut groups, progress).await,
+            None => 0,
+        };
+        Ok(Checked {
+            edition: edition.root.edition(),
+            groups,
+            unlisted_groups: edition.manifest.unreachable_groups,
+            forked: has_rival,
+            nodes: nodes.len(),
+            repaired,
+        })
     }
 }

@@ -4,18 +4,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+
 use super::Client;
 use super::assist::{Errand, Gift, Pleading};
 use super::prefetch::prefetch;
 use crate::address::Address;
-use crate::block::{BlockSource, Fallback, MemoryBlocks};
-use crate::error::Result;
-use crate::home::{Held, Subscription};
+use crate::block::{BlockSource, Fallback, MemoryBlocks, Slice};
+use crate::error::{Error, Result};
+use crate::home::{Copier, Held, Scrutiny, Subscription};
 use crate::index::{Snapshot, Timestamp};
-use crate::net::{Member, Meter, Peers, Probe, Roster, network_source, newest_root, watch_root};
+use crate::net::{
+    Found, MAX_PROBED, Member, Meter, Peers, Probe, Roster, Watches, network_source, newest_root, watch_root,
+};
 use crate::providers;
-use crate::root::{Link, Root};
-use crate::store::Cached;
+use crate::root::{Edition, Link, Root};
+use crate::store::{Cached, blocking};
 
 /// A list of members that is older than this many seconds is asked for again, beside a search.
 const MEMBERS_MAX_AGE: u64 = 600;
@@ -24,8 +30,42 @@ pub(super) const MIN_POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// The providers that a subscriber asks to assist. Not every one has the keys.
 const ASSISTANTS: usize = 3;
 
+/// What one client's indexes share, so that a thousand of them do not all ask at once and take their own queue for dead
+/// nodes.
+pub(super) struct Turns {
+    reads: Semaphore,
+    /// For the polls of followed indexes, which nobody is waiting for.
+    polls: Semaphore,
+    watches: Watches,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        const READS: usize = 32;
+        const POLLS: usize = 4;
+        Self { reads: Semaphore::new(READS), polls: Semaphore::new(POLLS), watches: Watches::default() }
+    }
+}
+
+/// A source whose reads wait their turn.
+struct InTurn {
+    source: Arc<dyn BlockSource>,
+    turns: Arc<Turns>,
+}
+
+#[async_trait]
+impl BlockSource for InTurn {
+    async fn read(&self, slices: &[Slice]) -> Vec<Option<Bytes>> {
+        let _turn = self.turns.reads.acquire().await;
+        self.source.read(slices).await
+    }
+}
+
 pub(super) struct Remote {
     pub held: Held,
+    /// Another root of the edition that is held has been seen.
+    pub has_rival: bool,
+    turns: Arc<Turns>,
     peers: Peers,
     /// Those that the user named besides the link's.
     extra_peers: Vec<Address>,
@@ -49,14 +89,32 @@ impl Remote {
         let addresses = [&client.extra_peers[..], &link.addresses].concat();
         let pleading =
             errand.map(|errand| (errand.clone(), Pleading::start(&peers, link, addresses.clone(), errand, false)));
-        let root = newest_root(&peers, link.publisher, client.lowest_edition(link)?, &addresses).await?;
+        let Found { root, has_rival } =
+            newest_root(&peers, link.publisher, client.lowest_edition(link)?, &addresses).await?;
         let assistance = match pleading {
             Some((errand, pleading)) => Some((errand, pleading.gift(&peers).await.map(Arc::new))),
             None => None,
         };
-        let held = Held { link: link.clone(), root, blocks: Arc::new(MemoryBlocks::default()), is_whole: false };
+        let held = Held {
+            link: link.clone(),
+            root,
+            blocks: Arc::new(MemoryBlocks::default()),
+            is_whole: false,
+            lacks_blocks: false,
+        };
         let (extra_peers, listed) = (client.extra_peers.clone(), SystemTime::now().into());
-        Ok(Self { held, peers, extra_peers, listed, subscription: None, needs_providers: false, assistance })
+        let turns = client.turns.clone();
+        Ok(Self {
+            held,
+            has_rival,
+            turns,
+            peers,
+            extra_peers,
+            listed,
+            subscription: None,
+            needs_providers: false,
+            assistance,
+        })
     }
 
     /// A link's index as this home mirrors it, or else from the network.
@@ -74,6 +132,9 @@ impl Remote {
 
     /// A mirror of a link's index, under that link's keys.
     pub async fn mirrored(client: &Client, link: &Link) -> Result<Option<Self>> {
+        if client.mirror_of(link.publisher, Edition(0))?.is_none() {
+            return Ok(None);
+        }
         let Some(mirror) = client.mirror_of(link.publisher, client.lowest_edition(link)?)? else { return Ok(None) };
         let mut remote = Self::resume(client, &mirror).await?;
         remote.held.link.access = link.access.clone();
@@ -87,6 +148,8 @@ impl Remote {
         let (peers, extra_peers) = (client.peers(roster, &Meter::default()).await, client.extra_peers.clone());
         Ok(Self {
             held,
+            has_rival: false,
+            turns: client.turns.clone(),
             peers,
             extra_peers,
             listed,
@@ -136,12 +199,26 @@ impl Remote {
         self.gift().is_some()
     }
 
+    /// An edition's blocks on the network. `held` is tried first for its manifest, and for rebuilding.
+    fn network(&self, root: &Root, meter: &Meter, held: &Arc<dyn BlockSource>) -> Arc<dyn BlockSource> {
+        let source = network_source(&self.metered(meter), root, &self.addresses(), held);
+        Arc::new(InTurn { source, turns: self.turns.clone() })
+    }
+
+    /// Words a failure to read a mirror so that it leads to its repair.
+    pub fn explain_damage(&self, error: Error) -> Error {
+        match &self.subscription {
+            Some(mirror) if self.held.is_whole => mirror.explain_damage(error),
+            _ => error,
+        }
+    }
+
     /// The held blocks, what a provider has sent ahead, the cache if there is one, and then the network.
     pub fn source(&self, meter: &Meter, cache: Option<PathBuf>) -> Arc<dyn BlockSource> {
         if self.held.is_whole {
             return self.held.blocks.clone();
         }
-        let network = network_source(&self.metered(meter), &self.held.root, &self.addresses(), &self.held.blocks);
+        let network = self.network(&self.held.root, meter, &self.held.blocks);
         let network = match cache {
             Some(folder) => Arc::new(Cached { folder, source: network }),
             None => network,
@@ -151,42 +228,67 @@ impl Remote {
 
     /// Opens the edition that is held.
     pub async fn snapshot(&self, meter: &Meter, cache: Option<PathBuf>) -> Result<Snapshot> {
-        Snapshot::open(self.held.root.clone(), &self.held.link.access, self.source(meter, cache)).await
+        let opened = Snapshot::open(self.held.root.clone(), &self.held.link.access, self.source(meter, cache)).await;
+        opened.map_err(|error| self.explain_damage(error))
     }
 
-    /// Fetches a newer edition's top layers, or for a mirror all of it, and then switches to it.
-    pub async fn switch_to(&mut self, root: Root, meter: &Meter) -> Result<()> {
-        if let Some(mirror) = self.subscription.as_ref().filter(|_| self.held.is_whole) {
-            let source = network_source(
-                &self.metered(meter),
-                &root,
-                &self.addresses(),
-                &(Arc::new(MemoryBlocks::default()) as _),
+    /// Switches to a newer edition, once it is held.
+    pub async fn switch_to(&mut self, Found { root, has_rival }: Found, meter: &Meter) -> Result<()> {
+        self.hold(root, meter).await?;
+        self.has_rival = has_rival;
+        if has_rival {
+            tracing::warn!(
+                "index {:.8} has two roots of edition {}",
+                self.held.link.publisher,
+                self.held.root.edition()
             );
-            let _lock = mirror.lock_runs().await?;
-            if !mirror.is_mirror() || !mirror.is_to(root.publisher()) {
-                return Err(crate::Error::NoSuchName { what: "mirror", name: mirror.name.to_string() });
-            }
-            mirror.runs().copy(root.manifest(), &*source, &|_, _| {}).await?;
-            mirror.hold_whole(None, &root, true)?;
-            self.held = Held { link: self.held.link.clone(), ..mirror.held()? };
-        } else {
-            let source = network_source(&self.metered(meter), &root, &self.addresses(), &self.held.blocks);
-            let (_, layers) = prefetch(&root, &self.held.link.access, source, &|_, _| {}).await?;
-            self.subscription.iter().try_for_each(|subscription| subscription.advance(&root, &layers))?;
-            (self.held.root, self.held.blocks) = (root, Arc::new(layers));
         }
         self.needs_providers = true;
         Ok(())
     }
 
-    /// With no member left that is thought alive, it goes back to the link's addresses too.
-    pub fn probe(&self, meter: &Meter) -> Probe {
+    /// Fetches what is lacking of an edition's top layers, or for a mirror of all of it, and holds that edition.
+    async fn hold(&mut self, root: Root, meter: &Meter) -> Result<()> {
+        if let Some(mirror) = self.subscription.as_ref().filter(|_| self.held.is_whole) {
+            let source = self.network(&root, meter, &(Arc::new(MemoryBlocks::default()) as _));
+            let _lock = mirror.lock_runs().await?;
+            if !mirror.is_mirror() || !mirror.is_to(root.publisher()) {
+                return Err(Error::NoSuchName { what: "mirror", name: mirror.name.to_string() });
+            }
+            mirror.copy_runs(&root, source, Copier::Follower, &|_, _| {}).await?;
+            let is_published = root.hash() != self.held.root.hash() || self.is_published();
+            mirror.hold_whole(None, &root, is_published)?;
+            self.held = Held { link: self.held.link.clone(), ..mirror.held()? };
+        } else {
+            let source = self.network(&root, meter, &self.held.blocks);
+            let (_, layers) = prefetch(&root, &self.held.link.access, source, &|_, _| {}).await?;
+            self.subscription.iter().try_for_each(|subscription| subscription.advance(&root, &layers))?;
+            self.held = Held { root, blocks: Arc::new(layers), lacks_blocks: false, ..self.held.clone() };
+        }
+        Ok(())
+    }
+
+    /// Fetches again what is damaged of the edition that is held.
+    async fn mend(&mut self) -> Result<()> {
+        let root = self.held.root.clone();
+        let is_damaged = match self.subscription.clone().filter(|_| self.held.is_whole) {
+            Some(mirror) => {
+                let root = root.clone();
+                !blocking(move || mirror.runs().unsound(root.manifest(), Scrutiny::Suspect)).await.is_empty()
+            }
+            None => self.held.lacks_blocks,
+        };
+        if is_damaged { self.hold(root, &Meter::default()).await } else { Ok(()) }
+    }
+
+    /// Asks up to `breadth` members for a newer edition. With none left that is thought alive, it goes back to the
+    /// link's addresses too.
+    pub fn probe(&self, breadth: usize, meter: &Meter) -> Probe {
         let members = self.peers.roster.members();
         let mut strangers =
             if members.iter().any(Member::is_trusted) { self.extra_peers.clone() } else { self.addresses() };
         strangers.retain(|address| members.iter().all(|member| member.address != *address));
-        Probe::start(&self.metered(meter), &self.held.root, self.members_are_stale(), strangers)
+        Probe::start(&self.metered(meter), &self.held.root, breadth, self.members_are_stale(), strangers)
     }
 
     /// Waits out a probe, and keeps what it found: who is alive, and any newer edition. Says whether there was one.
@@ -197,7 +299,8 @@ impl Remote {
             (self.listed, self.needs_providers) = (SystemTime::now().into(), true);
         }
         let outcome = match newer {
-            Ok(Some(root)) => self.switch_to(root, &Meter::default()).await.map(|()| true),
+            Ok(Some(found)) => self.switch_to(found, &Meter::default()).await.map(|()| true),
+            Ok(None) if probe.was_answered() => self.mend().await.map(|()| false),
             other => other.map(|_| false),
         };
         // Without an indexer, probes find as much as asking would.
@@ -210,15 +313,19 @@ impl Remote {
 
     /// Polls once, and then waits to be told of a newer edition. Gives `false` if there was none for a while.
     pub async fn follow(&mut self) -> Result<bool> {
-        if self.settle(self.probe(&Meter::default())).await? {
+        let turn = self.turns.polls.acquire().await;
+        let mut probe = self.probe(MAX_PROBED, &Meter::default());
+        probe.settle().await;
+        drop(turn);
+        if self.settle(probe).await? {
             return Ok(true);
         }
         let next_poll = tokio::time::sleep(MIN_POLL_INTERVAL);
-        let Some(root) = watch_root(&self.peers, &self.held.root).await else {
+        let Some(found) = watch_root(&self.peers, &self.turns.watches, &self.held.root).await else {
             next_poll.await;
             return Ok(false);
         };
-        self.switch_to(root, &Meter::default()).await.map(|()| true)
+        self.switch_to(found, &Meter::default()).await.map(|()| true)
     }
 
     /// Whether another command has changed the subscription since it was taken up.

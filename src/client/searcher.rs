@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use futures::StreamExt;
 use futures::future::join_all;
 
 use super::OpenIndex;
@@ -9,8 +10,18 @@ use super::assist::Errand;
 use crate::error::{Error, Result};
 use crate::index::StoredDocument;
 use crate::log::Offset;
-use crate::net::Meter;
+use crate::net::{MAX_PROBED, Meter};
 use crate::search::{Failure, Highlighter, Hit, NamedIndex, Query, Ranking, Results, rank};
+
+/// Up to this many indexes are checked for newer editions beside a search. More are checked before it, so many at a
+/// time, and each with a few members only.
+const PROBED_AT_ONCE: usize = 32;
+const NARROW_PROBE: usize = 3;
+
+/// Awaits some of these at a time.
+async fn in_turns<F: Future>(tasks: Vec<F>) -> Vec<F::Output> {
+    futures::stream::iter(tasks).buffer_unordered(PROBED_AT_ONCE).collect().await
+}
 
 /// What a search cost, counted at the network's edge.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
@@ -61,9 +72,31 @@ impl Searcher {
         self.indexes.iter().filter(|index| index.enabled).map(named).collect()
     }
 
+    /// Starts the checks for newer editions that are due, and says for each index whether it has one to wait for. With
+    /// many indexes it sees the checks through instead, and gives their failures.
+    async fn start_probes(&mut self, meter: &Meter) -> (Vec<bool>, Vec<Failure>) {
+        if self.indexes.iter().filter(|index| !index.kind.is_whole()).count() <= PROBED_AT_ONCE {
+            return (self.indexes.iter_mut().map(|index| index.start_probe(MAX_PROBED, meter)).collect(), Vec::new());
+        }
+        let check = async |index: &mut OpenIndex| {
+            let error = if index.start_probe(NARROW_PROBE, meter) { index.catch_up(meter).await.err() } else { None };
+            error.map(|error| Failure { index: index.name.clone(), error })
+        };
+        let failures = in_turns(self.indexes.iter_mut().map(check).collect()).await;
+        (vec![false; self.indexes.len()], failures.into_iter().flatten().collect())
+    }
+
+    fn explain_damage(&self, Failure { index, error }: Failure) -> Failure {
+        match self.indexes.iter().find(|open| open.name == index) {
+            Some(open) => Failure { error: open.explain_damage(error), index },
+            None => Failure { index, error },
+        }
+    }
+
     /// Ranks on the editions held, beside a check for newer ones. Only if there is one does it rank again.
     async fn rank(&mut self, query: &Query, limit: usize, meter: &Meter) -> (Ranking, Vec<Failure>) {
-        let probing: Vec<_> = self.indexes.iter_mut().map(|index| index.start_probe(meter)).collect();
+        let (probing, mut failures) = self.start_probes(meter).await;
+        failures.append(&mut self.unopened);
         if self.is_assisted {
             let errand = Errand { query: query.clone(), limit };
             let remotes =
@@ -72,7 +105,7 @@ impl Searcher {
         }
         let mut ranking = rank(&self.named(meter), query, limit).await;
         let probed = self.indexes.iter_mut().zip(probing).filter(|(_, probing)| *probing);
-        let (mut moved, mut failures) = (false, std::mem::take(&mut self.unopened));
+        let mut moved = false;
         for (outcome, index) in
             join_all(probed.map(async |(index, _)| (index.catch_up(meter).await, index.name.clone()))).await
         {
@@ -108,6 +141,7 @@ impl Searcher {
             on_titles(hits);
         };
         let mut results = ranking.into_results(note_titles).await;
+        results.failures = results.failures.into_iter().map(|failure| self.explain_damage(failure)).collect();
         results.total_exact &= failures.is_empty();
         results.failures.extend(failures);
         let cost = Cost {
@@ -130,7 +164,7 @@ impl Searcher {
                 index.snapshot = newer;
             }
         };
-        join_all(self.indexes.iter_mut().map(settle)).await;
+        in_turns(self.indexes.iter_mut().map(settle).collect()).await;
     }
 
     /// The stored document of a hit.
@@ -142,7 +176,8 @@ impl Searcher {
     /// The newest version of the document with this URL, from the first index that has it, and that index's name.
     pub async fn show(&mut self, url: &str) -> Result<Option<(String, StoredDocument)>> {
         let (meter, mut failure) = (Meter::default(), self.unopened.pop().map(|failure| failure.error));
-        self.indexes.iter_mut().for_each(|index| _ = index.start_probe(&meter));
+        let (_, mut failures) = self.start_probes(&meter).await;
+        failure = failure.or(failures.pop().map(|failure| failure.error));
         for index in &mut self.indexes {
             let find = async {
                 index.catch_up(&meter).await?;
@@ -153,7 +188,7 @@ impl Searcher {
             match find.await {
                 Ok(Some(document)) => return Ok(Some((index.name.clone(), document))),
                 Ok(None) => {}
-                Err(error) => failure = Some(error),
+                Err(error) => failure = Some(index.explain_damage(error)),
             }
         }
         failure.map_or(Ok(None), Err)

@@ -22,6 +22,8 @@ pub struct Subscribed {
     pub documents: u64,
     /// The size of the root and the layers below it.
     pub prefetched_bytes: u64,
+    /// Two homes have published that edition, and this is the one that everyone settles on.
+    pub forked: bool,
 }
 
 impl Client {
@@ -54,7 +56,7 @@ impl Client {
         let prefetched_bytes =
             snapshot.root().bytes().len() + layers.0.values().map(|block| block.bytes().len()).sum::<usize>();
         let (name, edition, documents) = (subscription.name.to_string(), snapshot.edition(), snapshot.documents());
-        Ok(Subscribed { name, edition, documents, prefetched_bytes: prefetched_bytes as u64 })
+        Ok(Subscribed { name, edition, documents, prefetched_bytes: prefetched_bytes as u64, forked: remote.has_rival })
     }
 
     pub(super) fn subscriptions_to(&self, publisher: PublicKey) -> Result<Vec<Subscription>> {
@@ -114,19 +116,24 @@ impl Client {
     }
 
     /// Keeps a subscription or a mirror on its newest edition, and its connections warm, until it is ended.
-    pub(crate) async fn follow(&self, subscription: Subscription, on_edition: impl Fn()) {
+    pub(crate) async fn follow(&self, subscription: Subscription, on_mirrored_edition: impl Fn()) {
         while subscription.exists() {
             let turn = async {
                 // An imported mirror has no addresses, and looks in the home's own network.
                 let is_imported = subscription.state()?.link.addresses.is_empty();
-                let seeds =
-                    self.home.network().members().into_iter().map(|member| member.address).filter(|_| is_imported);
-                let client = self.clone().with_peers(crate::Address::for_strangers(seeds, crate::root::MAX_ADDRESSES));
+                let members = if is_imported { self.home.network().members() } else { Vec::new() };
+                let seeds = members.into_iter().map(|member| member.address);
+                let seeds = crate::Address::for_strangers(seeds, crate::root::MAX_ADDRESSES);
+                let client = self.clone().with_peers([&self.extra_peers[..], &seeds].concat());
                 let mut remote = Remote::resume(&client, &subscription).await?;
-                while remote.follow().await? && {
-                    on_edition();
-                    !remote.is_outdated()
-                } {}
+                while remote.follow().await? {
+                    if remote.held.is_whole {
+                        on_mirrored_edition();
+                    }
+                    if remote.is_outdated() {
+                        break;
+                    }
+                }
                 Ok::<_, Error>(())
             };
             // Each turn starts from the disk, where a search may have got further.

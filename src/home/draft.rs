@@ -17,12 +17,12 @@ use super::ledger::{Ledger, NOTES_VERSION, SourceId};
 use super::local::Head;
 use super::merging::{Rewrite, first_to_merge, inline_to_merge, is_wasteful};
 use super::register::UrlHash;
-use super::runs::Storage;
+use super::runs::{Storage, is_pack_damage};
 use super::{LocalIndex, UpdateReport};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::index::{Blob, BuildOptions, Catalog, ListedRun, Run, RunBuilder, RunReader, RunStore};
 use crate::log::Offset;
-use crate::root::{Lineage, PublisherKeys, Root};
+use crate::root::{Edition, Lineage, PublisherKeys, Root};
 use crate::splitfile::Listing;
 use crate::store::PackWriter;
 use crate::text::Analyser;
@@ -45,6 +45,8 @@ pub(crate) struct Draft {
     pub(super) rewrite: Rewrite,
     /// It takes the place of the edition before, which must never have left the home.
     pub(super) amends: bool,
+    /// It gets this number if the usual one would be lower.
+    pub(super) lowest_edition: Edition,
     pub(super) unconfirmed: BTreeMap<SourceId, Arc<[Document]>>,
     keys: PublisherKeys,
     options: BuildOptions,
@@ -56,34 +58,52 @@ pub(crate) struct Draft {
 impl Draft {
     /// Starts from the index's newest edition, if it has one. Another analyser rewrites everything.
     pub fn new(index: &LocalIndex, analyser: Option<Analyser>) -> Result<Self> {
-        let mut draft = Self {
+        let Some(head) = index.head()? else { return Self::empty(index, analyser) };
+        let mut ledger = index.ledger(&head)?;
+        ledger.register.load(&index.runs().0)?;
+        // Without its catalog, nothing of an edition can be found.
+        Self::after(index, head, ledger, analyser).map_err(|error| match error {
+            Error::Missing(_) => index.lost(&error),
+            other => other,
+        })
+    }
+
+    fn empty(index: &LocalIndex, analyser: Option<Analyser>) -> Result<Self> {
+        Ok(Self {
             index: index.clone(),
             ledger: Ledger::default(),
             next_offset: Offset(0),
             has_changes: false,
             retired: false,
             last_run_storage: Storage::Blocks,
-            previous: index.head()?,
+            previous: None,
             rewrite: Rewrite::Nothing,
             amends: false,
+            lowest_edition: Edition(1),
             unconfirmed: BTreeMap::new(),
             keys: index.keys()?,
             options: BuildOptions::new(analyser.unwrap_or_default(), index.runs().0),
             runs: Vec::new(),
             old_runs: 0,
-        };
-        let Some(head) = draft.previous.clone() else { return Ok(draft) };
-        let catalog =
-            block_on(Catalog::read(&head.root, &draft.keys.index_key(), &*index.runs().blocks(head.root.manifest())?))?;
+        })
+    }
+
+    /// Starts from an edition whose runs are in the home, and its ledger.
+    pub(super) fn after(index: &LocalIndex, head: Head, ledger: Ledger, analyser: Option<Analyser>) -> Result<Self> {
+        let mut draft = Self { previous: Some(head.clone()), ledger, ..Self::empty(index, analyser)? };
+        let catalog = block_on(Catalog::read(
+            &head.root,
+            &draft.keys.index_key(),
+            &*index.runs().blocks_at_hand(head.root.manifest()),
+        ))?;
         draft.options.analyser = analyser.map_or_else(|| Analyser::from_id(&catalog.analyser), Ok)?;
         if draft.options.analyser.id() != catalog.analyser {
             (draft.rewrite, draft.has_changes) = (Rewrite::Everything, true);
         }
         // The ledger covers the tip's fresh documents, so they join the log where they stand.
         draft.has_changes |= catalog.next_offset < catalog.first_unconfirmed;
-        (draft.next_offset, draft.retired, draft.ledger) =
-            (catalog.first_unconfirmed, catalog.retired, index.ledger(&head)?);
-        draft.ledger.register.load(&index.runs().0)?;
+        draft.next_offset = catalog.first_unconfirmed;
+        draft.retired = catalog.retired;
         draft.runs = catalog.listed_runs(&head.root);
         draft.lift_unconfirmed()?;
         draft.old_runs = draft.runs.len();
@@ -94,10 +114,15 @@ impl Draft {
     fn lift_unconfirmed(&mut self) -> Result<()> {
         let mut documents = Vec::new();
         if let Some(run) = self.runs.pop_if(|listed| listed.run.stretch.offsets.start >= self.next_offset) {
-            self.visit(&run, |_, document| {
+            let read = self.visit(&run, |_, document| {
                 documents.push(document);
                 Ok(())
-            })?;
+            });
+            match read {
+                // Their sources give them again at every step.
+                Err(error) if is_pack_damage(&error) => self.has_changes = true,
+                other => other?,
+            }
         }
         let mut documents = documents.into_iter();
         self.unconfirmed = self
@@ -150,6 +175,23 @@ impl Draft {
 
     pub fn manifest(&self) -> Vec<Listing> {
         self.runs.iter().filter_map(|listed| listed.listing.clone()).collect()
+    }
+
+    /// Takes out the runs that have these listings.
+    pub(super) fn take_runs(&mut self, listings: &[Listing]) -> Vec<Run> {
+        let is_listed = |listed: &mut ListedRun| listed.listing.as_ref().is_some_and(|own| listings.contains(own));
+        let taken = self.runs.extract_if(.., is_listed).map(|listed| listed.run).collect();
+        self.old_runs = self.runs.len();
+        taken
+    }
+
+    /// Shows `visit` every document of the log that can still be read from its blocks, deleted or not.
+    pub(super) fn visit_stored(&self, mut visit: impl FnMut(Offset, Document) -> Result<()>) -> Result<()> {
+        for mut listed in self.runs.iter().cloned() {
+            listed.run.deleted.clear();
+            self.visit(&listed, &mut visit)?;
+        }
+        Ok(())
     }
 
     /// How the run that takes these places is kept. Only a last run that follows others may be inline.
@@ -297,6 +339,7 @@ impl Draft {
             .previous
             .as_ref()
             .map_or(Lineage::FIRST, |head| if self.amends { head.root.lineage() } else { head.root.next() });
+        let lineage = if lineage.edition < self.lowest_edition { Lineage::at(self.lowest_edition) } else { lineage };
         catalog.sign(&self.keys, lineage, manifest, rand::random(), &store)
     }
 

@@ -10,15 +10,13 @@ use serde::{Deserialize, Serialize};
 use spinney_spider::{Context, SourceSpec};
 
 use super::ledger::Ledger;
-use super::{Home, Name, RunFolder, across_editions, register};
+use super::runs::is_pack_damage;
+use super::{Home, Name, RunFolder, Scrutiny, across_editions, register};
 use crate::block::BlockSource;
 use crate::error::{Error, Result};
 use crate::index::Snapshot;
-use crate::root::{PublisherKeys, Root, RootHash};
+use crate::root::{PublisherKeys, Root};
 use crate::store::files::{self, Lock, Versioned};
-
-/// How many published roots are remembered. The network's newest is nearly always the last.
-const SENT_ROOTS: usize = 256;
 
 /// The newest edition. Replacing its file is what commits the next.
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,15 +29,12 @@ pub(crate) struct Head {
 }
 
 impl Versioned for Head {}
-impl Versioned for Sent {}
 
-/// What a home has offered to the network.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Sent {
-    /// The newest first.
-    pub roots: Vec<RootHash>,
-    /// The newest that was placed in full.
-    pub placed: Option<Root>,
+impl Head {
+    /// For an edition that has no ledger on disk.
+    pub(super) fn unsaved(root: Root) -> Self {
+        Self { root, ledger: 0, register: None }
+    }
 }
 
 /// An index that this home builds and may publish.
@@ -93,6 +88,22 @@ impl LocalIndex {
             let blocks = self.runs().blocks(root.manifest())?;
             Ok((root, blocks))
         })
+        .map_err(|error| self.explain_damage(error))
+    }
+
+    /// Words a failure to read this index's packs so that it leads to their repair.
+    pub(crate) fn explain_damage(&self, error: Error) -> Error {
+        if !is_pack_damage(&error) {
+            return error;
+        }
+        self.runs().suspect_all();
+        Error::DamagedIndex(self.name.to_string())
+    }
+
+    /// The error for an index that cannot go on from what is left of it.
+    pub(super) fn lost(&self, cause: &Error) -> Error {
+        let what = cause.lost_file().map_or("its catalog".to_owned(), |path| path.display().to_string());
+        Error::LostIndex { name: self.name.to_string(), what, folder: self.folder.clone() }
     }
 
     pub(crate) fn runs(&self) -> RunFolder {
@@ -124,8 +135,20 @@ impl LocalIndex {
     /// Runs a change under the lock, and clears away what it, or an earlier one that failed, has left over.
     pub(crate) fn change<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
         let _lock = self.lock_for("update")?;
-        self.collect_garbage()?;
-        let outcome = change();
+        let prepare_and_change = || {
+            self.collect_garbage()?;
+            match self.head()? {
+                // A change may well not need the runs that this cannot mend.
+                Some(head) => _ = self.runs().mend_from_check_blocks(head.root.manifest(), Scrutiny::Suspect)?,
+                // An index that starts afresh descends from nothing that was sent before.
+                None => self.forget_sent()?,
+            }
+            change()
+        };
+        let outcome = prepare_and_change().map_err(|error| match self.explain_damage(error) {
+            error if error.lost_file().is_some_and(|path| path.starts_with(&self.folder)) => self.lost(&error),
+            other => other,
+        });
         // What cannot be removed now is tried again by the next change.
         _ = self.collect_garbage();
         outcome
@@ -164,27 +187,5 @@ impl LocalIndex {
             }
         }
         Err(Error::Busy(format!("another command is running to {task} {}", self.name)))
-    }
-
-    pub(crate) fn sent(&self) -> Result<Sent> {
-        Ok(files::load(&self.folder.join("sent"))?.unwrap_or_default())
-    }
-
-    /// Must be called before the root goes out, or a crash would make it look like a stranger's.
-    pub(crate) fn note_offered(&self, root: &Root) -> Result<()> {
-        self.note_own(root.hash())
-    }
-
-    pub(super) fn note_own(&self, root: RootHash) -> Result<()> {
-        let mut sent = self.sent()?;
-        sent.roots.insert(0, root);
-        sent.roots.dedup();
-        sent.roots.truncate(SENT_ROOTS);
-        files::save(&self.folder.join("sent"), &sent)
-    }
-
-    /// Notes that the network has all of an edition that was offered.
-    pub(crate) fn note_placed(&self, root: &Root) -> Result<()> {
-        files::save(&self.folder.join("sent"), &Sent { placed: Some(root.clone()), ..self.sent()? })
     }
 }

@@ -2,23 +2,29 @@
 //!
 //! Any number of commands may use one home at once. Files are immutable or replaced whole, so readers take no lock.
 
+mod adoption;
 mod draft;
 mod intake;
+mod interim;
+mod key_backup;
 mod ledger;
 mod local;
+mod lost_runs;
 mod merging;
 mod network;
-mod recovery;
 mod register;
 mod removal;
 mod restart;
 mod review;
 mod runs;
 mod scan;
+mod scratch;
+mod sent;
 mod subscription;
 #[cfg(test)]
 mod tests;
 mod update;
+mod verified;
 
 use std::fmt;
 use std::fs::{self, Permissions};
@@ -27,17 +33,21 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+pub(crate) use adoption::Adopted;
 pub(crate) use draft::Draft;
 pub(crate) use intake::Intake;
+pub(crate) use interim::Interim;
 pub(crate) use ledger::SourceId;
 pub(crate) use local::Head;
 pub use local::LocalIndex;
 pub(crate) use network::Network;
 pub use removal::Selection;
 pub use review::PurgedSecrets;
-pub(crate) use runs::{RunFolder, Storage};
+pub(crate) use runs::{Copier, RunFolder, Storage};
+pub(crate) use sent::Sent;
 pub(crate) use subscription::{Held, State, Subscription};
 pub use update::{Change, Observer, Update, UpdateReport};
+pub(crate) use verified::Scrutiny;
 
 use crate::error::{AtPath, Error, Result};
 use crate::root::Seed;
@@ -83,7 +93,10 @@ impl Home {
         if fs::read_dir(&path).at(&path)?.next().is_none() {
             fs::set_permissions(&path, Permissions::from_mode(0o700)).at(&path)?;
         }
-        Ok(Self(path))
+        let home = Self(path);
+        // What cannot be removed now is tried again by the next command.
+        _ = home.clear_scratch();
+        Ok(home)
     }
 
     /// Where it is.
@@ -112,6 +125,13 @@ impl Home {
             .map(|name| self.subscription(name))
             .filter(Subscription::exists)
             .collect())
+    }
+
+    /// The subscriptions that may be mirrors. Unlike asking each, this reads no file.
+    pub(crate) fn mirrors(&self) -> Result<Vec<Subscription>> {
+        let mut mirrors = self.subscriptions()?;
+        mirrors.retain(|subscription| subscription.runs().0.exists() || !subscription.has_layers());
+        Ok(mirrors)
     }
 
     fn names_in(&self, folder: &str) -> Result<Vec<Name>> {

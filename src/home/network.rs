@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::error::{Error, Result};
-use crate::net::{Invitation, Member, NodeId};
+use crate::net::{Invitation, Member, NetworkId, NodeId};
 use crate::store::files::{self, Versioned};
 
 impl Versioned for Invitation {}
@@ -17,6 +17,11 @@ impl Network {
     /// The invitation that the home joined with. One that started the network has no addresses.
     pub fn invitation(&self) -> Result<Invitation> {
         files::load(&self.folder.join("invitation"))?.ok_or(Error::NoNetwork)
+    }
+
+    /// `None` if the home is in no network.
+    pub fn id(&self) -> Option<NetworkId> {
+        Some(self.invitation().ok()?.secret.network_id())
     }
 
     /// Starts a network if the home is in none.

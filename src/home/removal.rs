@@ -14,7 +14,7 @@ use crate::block::BlockSource;
 use crate::error::{Error, Result};
 use crate::index::{Card, CardPredicate, Catalog};
 use crate::log::{Direction, Filter, Offset};
-use crate::root::Root;
+use crate::root::{Edition, Root};
 use crate::text::printable_url;
 
 /// The documents that have one of these URLs or pass this filter.
@@ -134,6 +134,16 @@ impl LocalIndex {
             (draft.rewrite, draft.amends) = (rewrite, !sent.roots.contains(&self.newest_root()?.hash()));
             draft.finish(UpdateReport::default())?;
             self.edition()
+        })
+    }
+
+    /// Makes the newest edition again under a number above `floor`.
+    pub(crate) fn sign_again_above(&self, floor: Edition) -> Result<()> {
+        self.change(|| {
+            let mut draft = Draft::new(self, None)?;
+            draft.lowest_edition = floor.next();
+            draft.has_changes = true;
+            draft.finish(UpdateReport::default()).map(drop)
         })
     }
 

@@ -3,14 +3,12 @@
 //! A review is due when the rules of screening have grown, or an `--allow` was withdrawn. It reads the runs and not the
 //! sources, since a source may have changed or may not be readable again.
 
-use futures::executor::block_on;
 use spinney_spider::{Document, Reason, Skip, redact};
 
 use super::draft::Draft;
 use super::ledger::Ledger;
 use super::register::UrlHash;
 use crate::error::Result;
-use crate::index::{Catalog, RunReader};
 use crate::log::Offset;
 
 /// A stored document that holds a secret.
@@ -48,25 +46,13 @@ impl PurgedSecrets {
 /// Reads the edition that the draft starts from. Deleted documents count too, since their blocks can still be read.
 pub(super) fn find_secrets(draft: &Draft) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    let Some(head) = &draft.previous else { return Ok(findings) };
-    let keys = draft.index.keys()?;
-    let blocks = draft.index.runs().blocks(head.root.manifest())?;
-    let catalog = block_on(Catalog::read(&head.root, &keys.index_key(), &*blocks))?;
-    for mut run in catalog.runs {
-        if run.stretch.offsets.start >= catalog.first_unconfirmed {
-            continue;
+    draft.visit_stored(|offset, document| {
+        if let Some(reason) = secret_in(&draft.ledger, &document) {
+            let skip = Skip { place: redact(&document.url), reason };
+            findings.push(Finding { url: UrlHash::of(&document.url), offset, skip });
         }
-        run.deleted.clear();
-        let examine = |offset, document: Document| {
-            if let Some(reason) = secret_in(&draft.ledger, &document) {
-                let skip = Skip { place: redact(&document.url), reason };
-                findings.push(Finding { url: UrlHash::of(&document.url), offset, skip });
-            }
-            Ok(())
-        };
-        let reader = RunReader::new(run, &keys.index_key().for_blocks())?;
-        block_on(reader.visit_documents(&keys.text_key(), &*blocks, examine))?;
-    }
+        Ok(())
+    })?;
     Ok(findings)
 }
 

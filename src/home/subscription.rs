@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::runs::RunFolder;
+use super::runs::{Copier, RunFolder, is_pack_damage};
 use super::{Name, across_editions};
 use crate::block::{BlockSink, BlockSource, MemoryBlocks};
 use crate::error::{Error, Result};
@@ -50,6 +50,8 @@ pub(crate) struct Held {
     pub blocks: Arc<dyn BlockSource>,
     /// All its blocks are.
     pub is_whole: bool,
+    /// A file of those that should be at hand is damaged or gone.
+    pub lacks_blocks: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -91,15 +93,36 @@ impl Subscription {
         files::load(&self.state_path())?.ok_or_else(|| self.not_found())
     }
 
+    pub(super) fn has_layers(&self) -> bool {
+        self.folder.join("layers").exists()
+    }
+
     pub fn held(&self) -> Result<Held> {
-        across_editions(|| {
+        let open = || {
             let State { link, root, mirror } = self.state()?;
             let blocks = match mirror {
                 Some(_) => self.runs().blocks(root.manifest())?,
                 None => Arc::new(Packs::open([self.layers_path(&root)])?),
             };
-            Ok(Held { link, root, blocks, is_whole: mirror.is_some() })
-        })
+            Ok(Held { link, root, blocks, is_whole: mirror.is_some(), lacks_blocks: false })
+        };
+        match across_editions(open) {
+            Err(error) if is_pack_damage(&error) => {
+                let State { link, root, mirror } = self.state()?;
+                let blocks = self.runs().blocks_at_hand(root.manifest());
+                Ok(Held { link, root, blocks, is_whole: mirror.is_some(), lacks_blocks: true })
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Words a failure to read a mirror's packs so that it leads to their repair.
+    pub fn explain_damage(&self, error: Error) -> Error {
+        if !is_pack_damage(&error) {
+            return error;
+        }
+        self.runs().suspect_all();
+        Error::DamagedMirror(self.name.to_string())
     }
 
     fn lock(&self) -> Result<Lock> {
@@ -120,7 +143,7 @@ impl Subscription {
     pub fn hold(&self, link: &Link, root: &Root, layers: &MemoryBlocks) -> Result<()> {
         let (_lock, link) = (self.lock()?, link.clone());
         match self.state() {
-            Ok(held) if held.mirror.is_some() || held.root.edition() > root.edition() => {
+            Ok(held) if held.mirror.is_some() || held.root.rank() > root.rank() => {
                 let mirror = held.mirror.map(|mirror| Mirror { is_subscribed: true, ..mirror });
                 files::save(&self.state_path(), &State { link, mirror, ..held })
             }
@@ -138,7 +161,7 @@ impl Subscription {
         let _lock = self.exists().then(|| self.lock()).transpose()?;
         match self.state() {
             Ok(State { link, root: held, mirror: None })
-                if link.publisher == root.publisher() && held.edition() < root.edition() =>
+                if link.publisher == root.publisher() && held.rank() <= root.rank() =>
             {
                 self.save_layers(link, root, layers)
             }
@@ -155,6 +178,22 @@ impl Subscription {
         files::remove_others(&folder, &[path])
     }
 
+    /// Copies an edition's runs, after removing what other copies have left unfinished. Needs
+    /// [the lock on the runs](Self::lock_runs).
+    pub async fn copy_runs(
+        &self,
+        root: &Root,
+        source: Arc<dyn BlockSource>,
+        copier: Copier,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<()> {
+        // If the state was renamed and not yet synced, a crash could bring back the one that needs other runs.
+        files::sync_folder(&self.folder)?;
+        let held = self.state().ok().map(|state| state.root);
+        self.runs().keep_only(held.iter().chain([root]).flat_map(Root::manifest))?;
+        self.runs().copy(root.manifest(), source, copier, progress).await
+    }
+
     /// Makes it a mirror of an edition whose runs have been copied, unless it mirrors a newer one. Without a link it
     /// keeps the one that it has. Needs [the lock on the runs](Self::lock_runs).
     pub fn hold_whole(&self, link: Option<&Link>, root: &Root, is_published: bool) -> Result<()> {
@@ -163,17 +202,17 @@ impl Subscription {
         let is_subscribed =
             before.as_ref().is_some_and(|before| before.mirror.is_none_or(|mirror| mirror.is_subscribed));
         let is_ahead = |before: &State| {
-            before
-                .mirror
-                .is_some_and(|mirror| (before.root.edition(), mirror.is_published) > (root.edition(), is_published))
+            before.mirror.is_some_and(|mirror| {
+                (before.root.edition(), mirror.is_published, before.root.rank())
+                    > (root.edition(), is_published, root.rank())
+            })
         };
         let state = match before.filter(is_ahead) {
             Some(before) => State { link, ..before },
             None => State { link, root: root.clone(), mirror: Some(Mirror { is_published, is_subscribed }) },
         };
         files::save(&self.state_path(), &state)?;
-        let packs: Vec<_> = state.root.manifest().iter().map(|listing| self.runs().pack_path(listing)).collect();
-        files::remove_others(&self.runs().0, &packs)?;
+        self.runs().keep_only(state.root.manifest())?;
         files::remove(&self.folder.join("layers"))
     }
 
@@ -200,10 +239,11 @@ impl Subscription {
     }
 
     pub fn remove(&self) -> Result<()> {
-        if !self.exists() && !self.is_unfinished() {
+        if !self.folder.exists() {
             return Err(self.not_found());
         }
         files::remove(&self.state_path())?;
+        files::sync_folder(&self.folder)?;
         files::remove(&self.folder)
     }
 }

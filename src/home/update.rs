@@ -9,7 +9,7 @@ use super::draft::Draft;
 use super::intake::{Indexing, Intake};
 use super::scan::read_to_head;
 use super::{LocalIndex, PurgedSecrets, Selection};
-use crate::error::{AtPath, Error, Result};
+use crate::error::{Error, Result};
 use crate::root::Edition;
 use crate::text::Analyser;
 
@@ -130,8 +130,7 @@ impl LocalIndex {
     pub fn update(&self, update: &Update, observer: &dyn Observer) -> Result<UpdateReport> {
         self.check(update)?;
         if update.dry_run {
-            let (mut draft, scratch) =
-                (Draft::new(self, update.analyser)?, tempfile::tempdir_in(self.home.path()).at(self.home.path())?);
+            let (mut draft, scratch) = (Draft::new(self, update.analyser)?, self.home.scratch()?);
             return scan(&mut draft, update, Some(scratch.path()), observer, &mut |_, _| Ok(()))
                 .map(|report| draft.describe(report));
         }
@@ -156,7 +155,11 @@ fn scan(
     observer: &dyn Observer,
     add: Indexing,
 ) -> Result<UpdateReport> {
+    let sources = draft.ledger.describe_sources();
     let named = draft.ledger.apply(update)?;
+    if !update.dry_run {
+        draft.forget_lost_runs()?;
+    }
     let recovered = draft.ledger.unclaimed();
     let is_new = |id| draft.ledger.register.iter().all(|(_, entry)| entry.source != id);
     let must_have_documents: Vec<_> = named
@@ -187,7 +190,7 @@ fn scan(
     let unclaimed = if recovered > 0 { intake.draft.ledger.unclaimed() } else { 0 };
     // A few may have been deleted since they were published. Most of them means that a source is lacking.
     if unclaimed * 2 > recovered && !update.allow_empty && update.drop_sources.is_empty() {
-        return Err(Error::UnclaimedDocuments { unclaimed, recovered });
+        return Err(Error::UnclaimedDocuments { unclaimed, recovered, sources });
     }
     intake.remove_orphans(true);
     intake.rewind().into_iter().try_for_each(|id| read(&mut intake, id))?;

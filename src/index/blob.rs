@@ -1,9 +1,10 @@
 //! Bytes that belong to a root and may be too large for it.
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::block::{BlockSink, BlockSource, SealingKey};
+use crate::block::{BlockSink, BlockSource, MemoryBlocks, SealingKey};
 use crate::error::{Result, ensure};
 use crate::splitfile::{Listing, RunWriter};
 use crate::tree::{Page, PageRef, Tree, TreeBuilder, TreeReader, read_pages};
@@ -19,6 +20,19 @@ pub(crate) trait RunStore {
 
     /// Returns when the run is safely stored.
     fn keep_run(&self, listing: &Listing, sink: Self::Sink) -> Result<()>;
+}
+
+impl RunStore for Mutex<MemoryBlocks> {
+    type Sink = MemoryBlocks;
+
+    fn start_run(&self) -> Result<MemoryBlocks> {
+        Ok(MemoryBlocks::default())
+    }
+
+    fn keep_run(&self, _: &Listing, run: MemoryBlocks) -> Result<()> {
+        self.lock().0.extend(run.0);
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ pub(crate) mod terms;
 pub(crate) use blob::{Blob, RunStore};
 pub(crate) use build::{BuildOptions, RunBuilder, size_of_document};
 pub use card::{Card, CardPredicate, CardSummary, Timestamp};
-pub(crate) use catalog::{Catalog, ListedRun, Run};
+pub(crate) use catalog::{Catalog, ListedRun, MAX_RUNS, Run};
 pub(crate) use snapshot::RunReader;
 pub use snapshot::{Snapshot, Standing, StoredDocument};
 

@@ -33,11 +33,19 @@ const TICKET: TicketType = TicketType {
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Secret(pub(super) [u8; 32]);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NetworkId([u8; 32]);
+
 pub(crate) type Proof = [u8; 32];
 
 impl Secret {
     pub fn random() -> Self {
         Self(rand::random())
+    }
+
+    /// Tells networks apart, and gives nothing of the secret away.
+    pub fn network_id(&self) -> NetworkId {
+        NetworkId(blake3::derive_key("spinney 2 network id", &self.0))
     }
 
     fn hash(&self, id: NodeId) -> blake3::Hash {
@@ -129,7 +137,7 @@ impl Greeter {
             Request::Hello { proof: self.proof(), listening, known: with_list.then(|| roster.digest(self.own_id())) };
         let answer = self.peers.ask_at(address, &request, 1).await?;
         match answer.response {
-            _ if Some(answer.from) == self.own_id() => Err(NoAnswer("this node itself".to_owned())),
+            _ if Some(answer.from) == self.own_id() => Err(NoAnswer::Itself),
             Response::Hello { proof, mut members, listed } if self.secret.admits(answer.from, &proof) => {
                 // Passing the dead around would keep them from ever being forgotten.
                 members.others.retain(|contact| contact.alive && Some(contact.id) != self.own_id());
@@ -139,7 +147,7 @@ impl Greeter {
                 });
                 Ok(answer.from)
             }
-            _ => Err(NoAnswer("it is in another network".to_owned())),
+            _ => Err(NoAnswer::OtherNetwork),
         }
     }
 
@@ -195,7 +203,11 @@ impl Greeter {
             round.answered.extend(outcome.inspect(|id| _ = returning.remove(id)));
         }
         let members: Vec<_> = round.answered.into_iter().filter_map(|id| self.peers.roster.member(id)).collect();
-        if members.is_empty() { Err(Error::NoMembers(describe_failures(&round.failures))) } else { Ok(members) }
+        if members.is_empty() {
+            Err(describe_failures(&round.failures).into_error(Error::NoMembers))
+        } else {
+            Ok(members)
+        }
     }
 
     async fn greet_target(

@@ -1,100 +1,23 @@
-//! Finds out who holds a group's blocks, and puts back what is lacking. It needs no key, and no publisher.
+//! Puts back what a group lacks. It needs no key, and no publisher.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::join_all;
 use tokio::sync::OnceCell;
 
+use super::membership::Greeter;
 use super::peers::Peers;
-use super::placement::{COPIES, Holders, NEIGHBOURHOOD, losses_survived, place, well_placed};
-use super::placer::Placer;
+use super::placement::{COPIES, completed, well_placed};
+use super::placer::{Delivery, Placer};
 use super::roster::Member;
+use super::survey::{Depth, GroupHealth};
 use super::transport::NodeId;
-use super::wire::{MAX_ITEMS, Request, Response};
+use super::warrant::ListedEdition;
+use super::wire::{Request, Response};
 use crate::block::{Block, BlockId, BlockSource, MemoryBlocks, Slice};
-use crate::error::Result;
-use crate::splitfile::Group;
 use crate::store::Shelf;
-
-/// A block's two copies are nearly always on this many closest nodes, so only the rest are looked for further out.
-const FIRST_LOOK: usize = 4;
-
-/// Who was found to hold each block of a group.
-#[derive(Clone, Debug)]
-pub struct GroupHealth {
-    /// The group's blocks.
-    pub group: Group,
-    /// For each block, the nodes that say they hold it.
-    pub holders: Vec<Vec<NodeId>>,
-    /// How many copies the network's size allows for.
-    copies: usize,
-}
-
-impl GroupHealth {
-    /// How many more of its blocks may be lost altogether. `None` if it cannot be rebuilt even now.
-    pub fn spare_blocks(&self) -> Option<usize> {
-        self.holders.iter().filter(|own| !own.is_empty()).count().checked_sub(self.group.data().len())
-    }
-
-    /// Whether any block has too few copies.
-    pub fn is_degraded(&self) -> bool {
-        self.holders.iter().any(|own| own.len() < self.copies)
-    }
-
-    /// How many more nodes may be lost, whichever they are.
-    pub fn losses_survived(&self) -> usize {
-        losses_survived(&self.holders).unwrap_or(0)
-    }
-}
-
-/// Asks these nodes which blocks of the groups they hold.
-pub(crate) async fn survey(peers: &Peers, nodes: &[Member], groups: &[Group]) -> Vec<GroupHealth> {
-    let mut found: Vec<Holders> = groups.iter().map(|group| vec![Vec::new(); group.ids().len()]).collect();
-    let mut nodes: Vec<_> = nodes.iter().map(|node| (node, true)).collect();
-    for ranks in [0..FIRST_LOOK, FIRST_LOOK..NEIGHBOURHOOD] {
-        let mut questions: BTreeMap<usize, Vec<(usize, usize)>> = BTreeMap::new();
-        for (number, group) in groups.iter().enumerate() {
-            for (block, id) in group.ids().iter().enumerate().filter(|&(block, _)| found[number][block].len() < COPIES)
-            {
-                let mut near: Vec<_> = (0..nodes.len()).map(|node| (nodes[node].0.id.distance(&id.0), node)).collect();
-                near.sort_unstable();
-                let asked = near.into_iter().take(ranks.end).skip(ranks.start).filter(|&(_, node)| nodes[node].1);
-                asked.for_each(|(_, node)| questions.entry(node).or_default().push((number, block)));
-            }
-        }
-        let batches: Vec<_> = questions
-            .iter()
-            .flat_map(|(&node, pieces)| pieces.chunks(MAX_ITEMS).map(move |pieces| (node, pieces)))
-            .collect();
-        let ask = |&(node, pieces): &(usize, &[(usize, usize)])| {
-            let (member, ids) =
-                (nodes[node].0, pieces.iter().map(|&(group, block)| groups[group].ids()[block]).collect());
-            let count = pieces.len();
-            async move {
-                peers
-                    .ask(member, &Request::Holds(ids), 1)
-                    .await
-                    .ok()
-                    .filter(|answer| answer.from == member.id)?
-                    .response
-                    .into_held(count)
-            }
-        };
-        let answers = join_all(batches.iter().map(ask).collect::<Vec<_>>()).await;
-        for ((node, pieces), held) in batches.into_iter().zip(answers) {
-            nodes[node].1 &= held.is_some();
-            pieces
-                .iter()
-                .zip(held.unwrap_or_default())
-                .filter(|(_, held)| *held)
-                .for_each(|(&(group, block), _)| found[group][block].push(nodes[node].0.id));
-        }
-    }
-    let copies = nodes.iter().filter(|(_, answers)| *answers).count().clamp(1, COPIES);
-    groups.iter().zip(found).map(|(group, holders)| GroupHealth { group: group.clone(), holders, copies }).collect()
-}
 
 /// Any block of one group: from a node that holds it, or else made again from the others.
 pub(super) struct GroupSource<'a> {
@@ -122,7 +45,7 @@ impl<'a> GroupSource<'a> {
     }
 
     /// The block at a place in the group, from the first holder that gives the right bytes.
-    pub async fn fetch(&self, place: usize) -> Option<Block> {
+    async fn fetch(&self, place: usize) -> Option<Block> {
         let slice = Slice::whole(self.health.group.ids()[place]);
         let fetch = async || {
             let mut holders: Vec<_> = self.health.holders[place].iter().filter_map(|id| self.members.get(id)).collect();
@@ -180,23 +103,51 @@ impl BlockSource for GroupSource<'_> {
 }
 
 impl Placer<'_> {
-    /// Puts a group's blocks where they would go today, and gives its health afterwards. `None` if they were there.
-    pub async fn mend(&self, source: &GroupSource<'_>) -> Result<Option<GroupHealth>> {
+    /// Puts a group's blocks where they would go today, and gives its health afterwards.
+    pub async fn mend(&self, edition: &ListedEdition, source: &GroupSource<'_>) -> GroupHealth {
         let GroupHealth { group, holders, .. } = source.health;
-        let nodes: Vec<_> = self.live_nodes().iter().map(|node| node.id).collect();
+        let nodes = self.live_ids();
         let kept = well_placed(group, &nodes, holders);
-        if place(group, &nodes, kept.clone(), true) == kept {
-            return Ok(None);
+        if completed(group, &nodes, kept.clone()) == kept {
+            return source.health.clone();
         }
-        let mut placed = self.place(std::slice::from_ref(group), vec![kept], source).await?.concat();
+        let warrant = &edition.warrant_for(group);
+        let delivery = Delivery { source, warrant, root: Some(&edition.root), copies: COPIES, depth: Depth::Every };
+        let mut placed = self.place(std::slice::from_ref(group), vec![kept], delivery).await.concat();
         // Copies that were passed over as crowded are still there.
-        for (own, found) in placed.iter_mut().zip(holders) {
-            own.extend(found.iter().filter(|node| nodes.contains(node) && !own.contains(node)).collect::<Vec<_>>());
+        for ((own, found), id) in placed.iter_mut().zip(holders).zip(group.ids()) {
+            own.retain(|node| !found.contains(node));
+            own.extend(found.iter().filter(|node| nodes.contains(node)));
+            own.sort_by_key(|node| node.distance(&id.0));
         }
-        Ok(Some(GroupHealth {
-            group: group.clone(),
-            holders: placed,
-            copies: self.live_nodes().len().clamp(1, COPIES),
-        }))
+        GroupHealth { group: group.clone(), holders: placed, copies: self.copies().max(1) }
     }
+}
+
+/// Mends each group that can be, from the blocks that these members hold. Gives how many needed it.
+///
+/// The root is renewed only if all of the edition can be read from them. `progress` hears of groups done and in all.
+pub(crate) async fn repair(
+    greeter: &Greeter,
+    members: Vec<Member>,
+    edition: &ListedEdition,
+    groups: &mut [GroupHealth],
+    progress: &(dyn Fn(u64, u64) + Sync),
+) -> usize {
+    let placer = Placer::new(greeter, edition.root.publisher(), members);
+    let is_readable = edition.manifest.unreachable_groups == 0 && groups.iter().all(|it| it.spare_blocks().is_some());
+    if is_readable {
+        placer.place_root(&edition.root, placer.closest_nodes()).await;
+    } else if !placer.stored_roots(edition.root.rank()).await.ranks.iter().any(|it| it.1 == edition.root.rank()) {
+        return 0;
+    }
+    let total = groups.len() as u64;
+    let mut repaired = 0;
+    for (done, health) in (1..).zip(groups).filter(|(_, health)| health.spare_blocks().is_some()) {
+        let mended = placer.mend(edition, &GroupSource::new(&greeter.peers, health, &placer.nodes)).await;
+        repaired += usize::from(health.is_degraded() && !mended.is_degraded());
+        *health = mended;
+        progress(done, total);
+    }
+    repaired
 }

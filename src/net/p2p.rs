@@ -22,6 +22,8 @@ use crate::error::{Error, Result};
 
 /// libp2p fails requests past its limit on streams, so ours queue below it.
 pub(super) const MAX_REQUESTS: usize = 96;
+/// Requests that the peer holds open queue apart. A node needs 16, and the rest are for `log --follow` in its home.
+pub(super) const MAX_LONG_POLLS: usize = 48;
 /// A connection that fails this soon was to a peer that has since restarted, and a new one is worth a try.
 const STALE_WITHIN: Duration = Duration::from_secs(1);
 
@@ -69,6 +71,7 @@ pub(crate) struct P2p {
     shared: Arc<Shared>,
     advertised: Option<Address>,
     turns: Allowances<PeerId>,
+    long_poll_turns: Allowances<PeerId>,
     task: AbortOnDropHandle<()>,
 }
 
@@ -76,7 +79,7 @@ impl P2p {
     /// A transport that listens. Gives the address that it is bound to.
     pub async fn listener(key: &NodeKey, address: &Address, advertised: Option<Address>) -> Result<(Self, SocketAddr)> {
         let cannot = |cause: String| Error::Listen { address: address.to_string(), cause };
-        let socket = resolve(address).await.map_err(|why| cannot(why.0))?[0];
+        let socket = resolve(address).await.map_err(|why| cannot(why.to_string()))?[0];
         let mut driver = Driver::new(key);
         let bound = driver.listen_and_wait(socket).await.map_err(cannot)?;
         Ok((Self::spawn(key, driver, advertised), bound))
@@ -86,7 +89,15 @@ impl P2p {
         let (commands, receiver) = mpsc::unbounded_channel();
         let (id, shared) = (key.id(), driver.shared.clone());
         let task = AbortOnDropHandle::new(tokio::spawn(driver.run(commands.clone(), receiver)));
-        Self { id, commands, shared, advertised, turns: Allowances::new(MAX_REQUESTS), task }
+        Self {
+            id,
+            commands,
+            shared,
+            advertised,
+            turns: Allowances::new(MAX_REQUESTS),
+            long_poll_turns: Allowances::new(MAX_LONG_POLLS),
+            task,
+        }
     }
 
     /// Starts answering requests.
@@ -107,7 +118,7 @@ impl P2p {
     async fn command<T>(&self, command: impl FnOnce(Answerer<T>) -> Command) -> Result<T, NoAnswer> {
         let (answerer, answer) = oneshot::channel();
         _ = self.commands.send(command(answerer));
-        answer.await.unwrap_or_else(|_| Err(NoAnswer("the network is shut down".to_owned())))
+        answer.await.unwrap_or(Err(NoAnswer::ShutDown))
     }
 
     /// Connects to whichever of a name's addresses answers first.
@@ -117,16 +128,30 @@ impl P2p {
         Ok(futures::future::select_ok(attempts).await?.0)
     }
 
-    async fn ask(&self, peer: PeerId, message: Bytes) -> Result<Reply, NoAnswer> {
-        let from = node_id_of(&peer).ok_or_else(|| NoAnswer("not a spinney node".to_owned()))?;
-        let _turn = self.turns.take(peer, 1).await;
+    async fn ask(&self, peer: PeerId, message: Bytes, turns: &Allowances<PeerId>) -> Result<Reply, NoAnswer> {
+        let from = node_id_of(&peer).ok_or(NoAnswer::OtherProtocol)?;
+        let _turn = turns.take(peer, 1).await;
         Ok(Reply { from, message: self.command(|answerer| Command::Request(peer, message, answerer)).await? })
+    }
+
+    async fn send(&self, to: &Address, message: Bytes, turns: &Allowances<PeerId>) -> Result<Reply, NoAnswer> {
+        let sockets = resolve(to).await?;
+        let is_own = |&socket: &SocketAddr| self.shared.addresses.read().contains(&socket.into());
+        if self.advertised.as_ref() == Some(to) || sockets.iter().any(is_own) {
+            return self.ask_self(to, message).await;
+        }
+        let peer = self.connect(&sockets).await?;
+        let sent = Instant::now();
+        match self.ask(peer, message.clone(), turns).await {
+            Err(_) if sent.elapsed() < STALE_WITHIN => self.ask(self.connect(&sockets).await?, message, turns).await,
+            outcome => outcome,
+        }
     }
 
     /// libp2p will not dial itself, and a publisher's own node may well be a holder.
     async fn ask_self(&self, to: &Address, message: Bytes) -> Result<Reply, NoAnswer> {
         let answer = async { self.shared.handler()?.handle(self.id, to.clone(), message).await };
-        Ok(Reply { from: self.id, message: answer.await.ok_or_else(|| NoAnswer("refused".to_owned()))? })
+        Ok(Reply { from: self.id, message: answer.await.ok_or(NoAnswer::Declined)? })
     }
 }
 
@@ -137,7 +162,7 @@ async fn resolve(address: &Address) -> Result<Vec<SocketAddr>, NoAnswer> {
         None => tokio::net::lookup_host(address.to_string()).await.into_iter().flatten().take(MAX_SOCKETS).collect(),
     };
     sockets.sort_by_key(SocketAddr::is_ipv6);
-    if sockets.is_empty() { Err(NoAnswer("the name does not resolve".to_owned())) } else { Ok(sockets) }
+    if sockets.is_empty() { Err(NoAnswer::UnknownName) } else { Ok(sockets) }
 }
 
 #[async_trait]
@@ -147,17 +172,11 @@ impl Transport for P2p {
     }
 
     async fn request(&self, to: &Address, message: Bytes) -> Result<Reply, NoAnswer> {
-        let sockets = resolve(to).await?;
-        let is_own = |&socket: &SocketAddr| self.shared.addresses.read().contains(&socket.into());
-        if self.advertised.as_ref() == Some(to) || sockets.iter().any(is_own) {
-            return self.ask_self(to, message).await;
-        }
-        let peer = self.connect(&sockets).await?;
-        let sent = Instant::now();
-        match self.ask(peer, message.clone()).await {
-            Err(_) if sent.elapsed() < STALE_WITHIN => self.ask(self.connect(&sockets).await?, message).await,
-            outcome => outcome,
-        }
+        self.send(to, message, &self.turns).await
+    }
+
+    async fn long_poll(&self, to: &Address, message: Bytes) -> Result<Reply, NoAnswer> {
+        self.send(to, message, &self.long_poll_turns).await
     }
 
     /// A NAT lets in the port that its node has just dialled, so this knocks from another.

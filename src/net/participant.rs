@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
+use tokio::time::Instant;
 
 use super::membership::{Greeter, Invitation};
 use super::meter::Meter;
@@ -16,8 +17,10 @@ use super::peers::Peers;
 use super::roster::{Health, Member, Roster};
 use super::server::Server;
 use super::steward::Steward;
+use super::sweeper::Sweeper;
 use super::traffic::{Accounted, Flow, Purpose, Rates, Traffic};
 use super::transport::{Handler, Transport};
+use super::upkeep::Upkeep;
 use super::wire::{Listening, Reach};
 use crate::address::Address;
 use crate::error::Result;
@@ -87,6 +90,7 @@ pub struct Participant {
     transport: Arc<dyn Transport>,
     /// The addresses to try when no member answers.
     seeds: Mutex<Vec<Address>>,
+    upkeep: Arc<Upkeep>,
     steward: tokio::sync::Mutex<Steward>,
     groups_at_risk: AtomicUsize,
     tick: Duration,
@@ -107,9 +111,19 @@ impl Participant {
             Peers { transport: accounted(Purpose::Members), roster: Roster::new(members), meter: Meter::default() };
         let server =
             Arc::new(Server::new(store, traffic.clone(), Greeter { peers, secret: invitation.secret, listening }));
-        let steward = Steward::new(server.clone(), accounted(Purpose::Repair), address, policy, seed).into();
+        let upkeep = Arc::new(Upkeep::new(server.clone(), accounted(Purpose::Repair), address, policy));
+        let steward = Steward::new(upkeep.clone(), seed).into();
         let seeds = Mutex::new(invitation.addresses);
-        Ok(Self { server, transport, seeds, steward, groups_at_risk: AtomicUsize::new(0), tick: policy.tick, seed })
+        Ok(Self {
+            server,
+            transport,
+            seeds,
+            upkeep,
+            steward,
+            groups_at_risk: AtomicUsize::new(0),
+            tick: policy.tick,
+            seed,
+        })
     }
 
     /// What answers others' requests.
@@ -160,7 +174,8 @@ impl Participant {
 
     /// Keeps in touch with the members, and keeps its indexes alive. It never returns.
     pub async fn run(&self) {
-        futures::join!(self.keep_in_touch(), self.keep_indexes());
+        let sweeper = Sweeper::new(self.upkeep.clone());
+        futures::join!(self.keep_in_touch(), self.keep_indexes(), sweeper.run(), self.keep_scrubbing());
     }
 
     async fn keep_in_touch(&self) {
@@ -197,12 +212,25 @@ impl Participant {
         }
     }
 
+    async fn keep_scrubbing(&self) {
+        let mut last_step = Instant::now();
+        loop {
+            tokio::time::sleep(self.tick).await;
+            let share = last_step.elapsed().div_duration_f64(self.upkeep.policy.scrub_interval).min(1.0);
+            last_step = Instant::now();
+            let outcome = self.server.with_store(move |store| store.scrub(share)).await;
+            outcome.unwrap_or_else(|error| tracing::error!("{error}"));
+        }
+    }
+
     /// Stops storing, tells the members, and puts its pieces on them. If that fails, it goes on as before.
     pub async fn leave(&self) -> Result<()> {
-        let (mut steward, before) = (self.steward.lock().await, self.server.greeter().listening);
+        // No audit may free a piece as surplus meanwhile.
+        let _audits_wait = self.steward.lock().await;
+        let before = self.server.greeter().listening;
         self.server.change_greeter(|greeter| greeter.listening.iter_mut().for_each(|own| own.stores = false));
         _ = self.greet_all().await;
-        let outcome = steward.hand_over().await;
+        let outcome = self.upkeep.hand_over().await;
         if outcome.is_err() {
             self.server.change_greeter(|greeter| greeter.listening = before);
             _ = self.greet_all().await;

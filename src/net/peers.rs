@@ -9,6 +9,7 @@ use super::transport::{NoAnswer, NodeId, Transport};
 use super::wire::{MAX_SLICE_BYTES, Request, Response, WATCH_TIME};
 use crate::address::Address;
 use crate::codec;
+use crate::error::Error;
 
 /// A peer that keeps its connection and sends nothing is given up on after this long.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,17 +38,19 @@ pub(crate) struct Peers {
 impl Peers {
     /// Asks whoever is at an address.
     pub(super) async fn ask_at(&self, address: &Address, request: &Request, round: u32) -> Result<Answer, NoAnswer> {
-        let (sent, message) = (self.meter.elapsed(), codec::encode(request));
-        let held_for = if matches!(request, Request::Watch { .. }) { WATCH_TIME } else { Duration::ZERO };
-        let timeout = ANSWER_TIMEOUT
-            + held_for
-            + BULK_TIMEOUT.mul_f64((message.len() + request.answer_bytes()) as f64 / MAX_SLICE_BYTES as f64);
-        let reply = tokio::time::timeout(timeout, self.transport.request(address, message.into())).await;
-        let reply = reply.unwrap_or_else(|_| Err(NoAnswer("no answer".to_owned())));
+        let sent = self.meter.elapsed();
+        let message = codec::encode(request);
+        let bytes = message.len() + request.answer_bytes();
+        let timeout = ANSWER_TIMEOUT + BULK_TIMEOUT.mul_f64(bytes as f64 / MAX_SLICE_BYTES as f64);
+        let (timeout, asking) = match request {
+            Request::Watch { .. } => (timeout + WATCH_TIME, self.transport.long_poll(address, message.into())),
+            _ => (timeout, self.transport.request(address, message.into())),
+        };
+        let reply = tokio::time::timeout(timeout, asking).await.unwrap_or(Err(NoAnswer::Silence));
         let (ended, bytes) = (self.meter.elapsed(), reply.as_ref().ok().map(|reply| reply.message.len()));
         self.meter.record(Exchange { round, peer: address.clone(), what: request.describe(), bytes, sent, ended });
         let reply = reply?;
-        let response = codec::decode(&reply.message, "").map_err(|_| NoAnswer("a malformed answer".to_owned()))?;
+        let response = codec::decode(&reply.message, "").map_err(|_| NoAnswer::Malformed)?;
         Ok(Answer { from: reply.from, response, took: ended - sent })
     }
 
@@ -60,6 +63,12 @@ impl Peers {
         }
         self.roster.answered(answer.from, answer.took, matches!(answer.response, Response::Slices(_)));
         Ok(answer)
+    }
+
+    /// Gives the response only if it is this member's own.
+    pub(super) async fn ask_exactly(&self, member: &Member, request: &Request) -> Option<Response> {
+        let answer = self.ask(member, request, 1).await.ok()?;
+        (answer.from == member.id).then_some(answer.response)
     }
 
     /// Asks in a task of its own, so that an answer still counts when nobody waits for it any more.
@@ -83,10 +92,42 @@ impl Peers {
     }
 }
 
-/// Names the first few addresses that failed, and why.
-pub(super) fn describe_failures(failures: &[(Address, NoAnswer)]) -> String {
+/// The addresses that failed, and what most likely helps.
+pub(super) struct Failures {
+    /// Names the first few, each with why.
+    which: String,
+    /// `None` if they were only silent.
+    advice: Option<&'static str>,
+}
+
+pub(super) fn describe_failures(failures: &[(Address, NoAnswer)]) -> Failures {
     const NAMED: usize = 3;
+    let advice_for = |why| match why {
+        NoAnswer::OwnClock => Some("set the clock"),
+        NoAnswer::Handshake => Some("check the clocks of both machines"),
+        NoAnswer::OtherProtocol => Some("upgrade spinney on both machines to the same release"),
+        NoAnswer::OtherNetwork => Some("ask for a new invitation"),
+        NoAnswer::ShutDown => Some("try again"),
+        _ => None,
+    };
+    let mut failures: Vec<_> = failures.iter().collect();
+    failures.sort_by_key(|(_, why)| advice_for(*why).is_none());
     let mut parts: Vec<_> = failures.iter().take(NAMED).map(|(address, why)| format!("{address}: {why}")).collect();
-    parts.extend((failures.len() > NAMED).then(|| format!("and {} more", failures.len() - NAMED)));
-    if parts.is_empty() { "no address is known".to_owned() } else { parts.join(", ") }
+    if failures.len() > NAMED {
+        parts.push(format!("and {} more", failures.len() - NAMED));
+    }
+    Failures {
+        which: if parts.is_empty() { "no address is known".to_owned() } else { parts.join(", ") },
+        advice: failures.first().and_then(|(_, why)| advice_for(*why)),
+    }
+}
+
+impl Failures {
+    /// `silence` makes the error if nothing more is known.
+    pub fn into_error(self, silence: fn(String) -> Error) -> Error {
+        match self.advice {
+            Some(advice) => Error::CannotTalk { which: self.which, advice },
+            None => silence(self.which),
+        }
+    }
 }

@@ -14,8 +14,12 @@ pub(super) const NEIGHBOURHOOD: usize = 20;
 /// For each block of a group, the nodes that hold it.
 pub(super) type Holders = Vec<Vec<NodeId>>;
 
-fn even_share(group: &Group, nodes: &[NodeId]) -> usize {
-    (COPIES * group.ids().len()).div_ceil(nodes.len().max(1))
+pub(super) fn nobody_for(groups: &[Group]) -> Vec<Holders> {
+    groups.iter().map(|group| vec![Vec::new(); group.ids().len()]).collect()
+}
+
+fn even_share(group: &Group, nodes: &[NodeId], copies: usize) -> usize {
+    (copies * group.ids().len()).div_ceil(nodes.len().max(1))
 }
 
 fn closest(id: &BlockId, nodes: &[NodeId]) -> Option<NodeId> {
@@ -39,7 +43,7 @@ pub(super) fn well_placed(group: &Group, nodes: &[NodeId], found: &Holders) -> H
         let load = loads.entry(node).or_default();
         if kept[block].len() < COPIES
             && !kept[block].contains(&node)
-            && (is_first_try || *load < even_share(group, nodes) + SLACK)
+            && (is_first_try || *load < even_share(group, nodes, COPIES) + SLACK)
         {
             *load += 1;
             kept[block].push(node);
@@ -48,20 +52,38 @@ pub(super) fn well_placed(group: &Group, nodes: &[NodeId], found: &Holders) -> H
     kept
 }
 
-/// Adds holders from `nodes` until each block has two, or as many as there are.
+/// Adds the closest node to each data block's holders, even if others hold it.
+pub(super) fn insist_on_closest(group: &Group, nodes: &[NodeId], holders: &mut Holders) {
+    for (id, own) in group.data().iter().zip(holders) {
+        own.extend(closest(id, nodes).filter(|closest| !own.contains(closest)));
+    }
+}
+
+/// The holders that a group should have, given those that count.
+pub(super) fn completed(group: &Group, nodes: &[NodeId], mut holders: Holders) -> Holders {
+    insist_on_closest(group, nodes, &mut holders);
+    fill_holders(group, nodes, &mut holders, COPIES);
+    holders
+}
+
+/// Where a new group goes if no node refuses it.
+pub(super) fn usual_holders(group: &Group, nodes: &[NodeId]) -> Holders {
+    completed(group, nodes, vec![Vec::new(); group.ids().len()])
+}
+
+/// Adds holders from `nodes` until each block has `copies`, or as many as there are.
 ///
 /// A data block's first copy goes to the closest node, where a reader looks first. Every other piece goes to the
 /// closest node that has less than an even share of the group, so that no few nodes can take the group with them.
-///
-/// With `insist`, the closest node gets a data block even if others hold it.
-pub(super) fn place(group: &Group, nodes: &[NodeId], mut holders: Holders, insist: bool) -> Holders {
-    let (ids, share) = (group.ids(), even_share(group, nodes));
-    for (id, own) in group.data().iter().zip(&mut holders).filter(|(_, own)| insist || own.is_empty()) {
-        own.extend(closest(id, nodes).filter(|closest| !own.contains(closest)));
+pub(super) fn fill_holders(group: &Group, nodes: &[NodeId], holders: &mut Holders, copies: usize) {
+    let ids = group.ids();
+    let share = even_share(group, nodes, copies);
+    for (id, own) in group.data().iter().zip(holders.iter_mut()).filter(|(_, own)| own.is_empty()) {
+        own.extend(closest(id, nodes));
     }
     let mut loads: HashMap<NodeId, usize> = HashMap::new();
     holders.iter().flatten().for_each(|&node| *loads.entry(node).or_default() += 1);
-    for (copy, block) in (0..COPIES).flat_map(|copy| (0..ids.len()).map(move |block| (copy, block))) {
+    for (copy, block) in (0..copies).flat_map(|copy| (0..ids.len()).map(move |block| (copy, block))) {
         if holders[block].len() > copy {
             continue;
         }
@@ -74,7 +96,6 @@ pub(super) fn place(group: &Group, nodes: &[NodeId], mut holders: Holders, insis
             *loads.entry(node).or_default() += 1;
         }
     }
-    holders
 }
 
 /// How many nodes may be lost, whichever they are, with the group still whole. `None` if it is not whole even now.
@@ -126,8 +147,8 @@ mod tests {
         ) {
             let group = Group::try_from(ids.iter().copied().map(BlockId).collect::<Vec<_>>()).unwrap();
             let nodes: Vec<_> = keys.into_iter().map(NodeId).collect();
-            let holders = place(&group, &nodes, vec![Vec::new(); ids.len()], true);
-            let audited = place(&group, &nodes, well_placed(&group, &nodes, &holders), true);
+            let holders = usual_holders(&group, &nodes);
+            let audited = completed(&group, &nodes, well_placed(&group, &nodes, &holders));
             prop_assert_eq!(&audited, &holders, "an audit moves nothing");
             for (block, own) in holders.iter().enumerate() {
                 prop_assert!(own.len() == nodes.len().min(2) && own.first() != own.get(1));

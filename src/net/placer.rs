@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use parking_lot::Mutex;
 
 use super::membership::Greeter;
-use super::placement::{Holders, place};
+use super::placement::{Holders, NEIGHBOURHOOD, fill_holders, insist_on_closest};
 use super::roster::Member;
+use super::survey::{BlockPosition, Depth, confirm};
 use super::transport::NodeId;
+use super::warrant::Warrant;
 use super::wire::{MAX_BLOCKS, Request, Response};
-use crate::block::{BLOCK_BYTES, BlockId, BlockSource};
-use crate::error::{Error, Result};
-use crate::root::{Edition, PublicKey, Root};
+use crate::block::{BLOCK_BYTES, BlockId, BlockSource, Slice};
+use crate::root::{PublicKey, Rank, Root};
 use crate::splitfile::Group;
 
 #[derive(Clone, Default)]
@@ -22,12 +23,34 @@ pub(super) struct Refusals {
     pub lost: BTreeSet<NodeId>,
 }
 
+/// How some groups are to be placed.
+#[derive(Clone, Copy)]
+pub(super) struct Delivery<'a> {
+    pub source: &'a dyn BlockSource,
+    pub warrant: &'a Warrant,
+    /// For a node that lacks the root which the warrant rests on.
+    pub root: Option<&'a Root>,
+    pub copies: usize,
+    /// How far a node must prove the pieces that it says it has already.
+    pub depth: Depth,
+}
+
+/// What the closest nodes store of an index's roots.
+pub(super) struct StoredRoots<'a> {
+    /// The nodes that answered, each with the rank of its root.
+    pub ranks: Vec<(&'a Member, Rank)>,
+    /// The newest valid root above the one that was named.
+    pub newer: Option<Root>,
+}
+
 pub(super) struct Placer<'a> {
-    greeter: &'a Greeter,
-    owner: PublicKey,
+    pub greeter: &'a Greeter,
+    pub owner: PublicKey,
     /// The storing members that are thought alive, closest to the index's key first.
     pub nodes: Vec<Member>,
     refusals: Mutex<Refusals>,
+    /// The blocks that a source has failed to give.
+    unavailable: Mutex<BTreeSet<BlockId>>,
     sent_bytes: AtomicU64,
 }
 
@@ -35,11 +58,27 @@ impl<'a> Placer<'a> {
     pub fn new(greeter: &'a Greeter, owner: PublicKey, mut nodes: Vec<Member>) -> Self {
         nodes.retain(|member| member.stores);
         nodes.sort_by_key(|member| member.id.distance(&owner.0));
-        Self { greeter, owner, nodes, refusals: Mutex::default(), sent_bytes: AtomicU64::new(0) }
+        Self {
+            greeter,
+            owner,
+            nodes,
+            refusals: Mutex::default(),
+            unavailable: Mutex::default(),
+            sent_bytes: AtomicU64::new(0),
+        }
     }
 
     pub fn refusals(&self) -> Refusals {
         self.refusals.lock().clone()
+    }
+
+    /// Tries the nodes that were full again from now on.
+    pub fn forget_full_nodes(&self) {
+        self.refusals.lock().full.clear();
+    }
+
+    pub fn is_unavailable(&self, id: &BlockId) -> bool {
+        self.unavailable.lock().contains(id)
     }
 
     pub fn sent_bytes(&self) -> u64 {
@@ -51,6 +90,18 @@ impl<'a> Placer<'a> {
         self.nodes.iter().filter(|node| !refusals.lost.contains(&node.id)).collect()
     }
 
+    pub fn live_ids(&self) -> Vec<NodeId> {
+        self.live_nodes().iter().map(|node| node.id).collect()
+    }
+
+    /// Passes on an outcome. A node for which there is none is lost.
+    fn or_lost<T>(&self, node: &Member, outcome: Option<T>) -> Option<T> {
+        if outcome.is_none() {
+            self.refusals.lock().lost.insert(node.id);
+        }
+        outcome
+    }
+
     /// A node that does not answer as `read` expects is lost.
     pub async fn ask<T>(
         &self,
@@ -58,10 +109,7 @@ impl<'a> Placer<'a> {
         request: &Request,
         read: impl FnOnce(Response) -> Option<T>,
     ) -> Option<T> {
-        let answer = self.greeter.peers.ask(node, request, 1).await.ok().filter(|answer| answer.from == node.id);
-        let outcome = answer.and_then(|answer| read(answer.response));
-        self.refusals.lock().lost.extend(outcome.is_none().then_some(node.id));
-        outcome
+        self.or_lost(node, self.greeter.peers.ask_exactly(node, request).await.and_then(read))
     }
 
     /// Asks for a yes or no about `count` things.
@@ -70,76 +118,121 @@ impl<'a> Placer<'a> {
     }
 
     /// Plans and delivers until every block has its holders, or no node is left to try. Gives the holders.
-    pub async fn place(
-        &self,
-        groups: &[Group],
-        mut confirmed: Vec<Holders>,
-        source: &dyn BlockSource,
-    ) -> Result<Vec<Holders>> {
+    pub async fn place(&self, groups: &[Group], mut confirmed: Vec<Holders>, delivery: Delivery<'_>) -> Vec<Holders> {
         // Each pass that falls short rules out a node. A full node is in the first, for the blocks that it has already.
-        for pass in 0..=self.nodes.len() {
-            let full = self.refusals.lock().full.clone();
-            let nodes: Vec<_> =
-                self.live_nodes().iter().map(|node| node.id).filter(|id| pass == 0 || !full.contains(id)).collect();
-            let mut by_node: BTreeMap<NodeId, Vec<(usize, usize)>> = BTreeMap::new();
-            for (number, (group, held)) in groups.iter().zip(&confirmed).enumerate() {
-                for (block, planned) in place(group, &nodes, held.clone(), pass == 0).iter().enumerate() {
-                    planned[held[block].len()..]
-                        .iter()
-                        .for_each(|&node| by_node.entry(node).or_default().push((number, block)));
+        let mut nodes = self.live_ids();
+        let mut is_first_pass = true;
+        loop {
+            let mut by_node: BTreeMap<NodeId, Vec<BlockPosition>> = BTreeMap::new();
+            for (group, (listed, held)) in groups.iter().zip(&confirmed).enumerate() {
+                let mut planned = held.clone();
+                if is_first_pass {
+                    insist_on_closest(listed, &nodes, &mut planned);
+                }
+                fill_holders(listed, &nodes, &mut planned, delivery.copies);
+                for (block, planned) in planned.iter().enumerate() {
+                    for &node in &planned[held[block].len()..] {
+                        by_node.entry(node).or_default().push(BlockPosition { group, block });
+                    }
                 }
             }
-            if by_node.is_empty() {
-                break;
+            let targets: Vec<_> = self.nodes.iter().filter_map(|node| Some((node, by_node.get(&node.id)?))).collect();
+            let deliver = async |&(node, positions): &(&Member, &Vec<BlockPosition>)| {
+                let ids: Vec<_> = positions.iter().map(|position| position.id_in(groups)).collect();
+                self.deliver(node, &ids, delivery).await.unwrap_or_default()
+            };
+            let answers = join_all(targets.iter().map(deliver).collect::<Vec<_>>()).await;
+            for ((node, positions), held) in targets.into_iter().zip(answers) {
+                for (position, _) in positions.iter().zip(held).filter(|(_, held)| *held) {
+                    confirmed[position.group][position.block].push(node.id);
+                }
             }
-            let deliveries = self.nodes.iter().filter_map(|node| Some((node, by_node.get(&node.id)?))).map(
-                |(node, pieces)| async move {
-                    let ids: Vec<_> = pieces.iter().map(|&(group, block)| groups[group].ids()[block]).collect();
-                    Ok::<_, Error>((node.id, pieces, self.deliver(node, ids, source).await?))
-                },
-            );
-            for (node, pieces, held) in try_join_all(deliveries.collect::<Vec<_>>()).await? {
-                pieces
-                    .iter()
-                    .zip(held)
-                    .filter(|(_, held)| *held)
-                    .for_each(|(&(group, block), _)| confirmed[group][block].push(node));
+
+            let Refusals { full, lost } = self.refusals();
+            let tried = nodes.len();
+            nodes.retain(|node| !full.contains(node) && !lost.contains(node));
+            if nodes.len() == tried {
+                return confirmed;
             }
+            is_first_pass = false;
         }
-        Ok(confirmed)
     }
 
-    /// Says which of the blocks the node holds afterwards.
-    async fn deliver(&self, node: &Member, ids: Vec<BlockId>, source: &dyn BlockSource) -> Result<Vec<bool>> {
-        let (proof, owner) = (self.greeter.proof(), self.owner);
-        let Some(mut held) = self.ask_held(node, &Request::Claim { proof, owner, ids: ids.clone() }, ids.len()).await
-        else {
-            return Ok(Vec::new());
-        };
-        let lacking: Vec<_> = (0..ids.len()).filter(|&place| !held[place]).collect();
-        for places in lacking.chunks(MAX_BLOCKS) {
+    /// Has the node keep those of the blocks that it has already, and says which those are.
+    async fn claim(&self, node: &Member, ids: &[BlockId], delivery: Delivery<'_>) -> Option<Vec<bool>> {
+        let request =
+            Request::Claim { proof: self.greeter.proof(), warrant: delivery.warrant.clone(), ids: ids.to_vec() };
+        let mut response = self.ask(node, &request, Some).await?;
+        if let (Response::Unlisted, Some(root)) = (&response, delivery.root) {
+            self.place_root(root, vec![node]).await;
+            response = self.ask(node, &request, Some).await?;
+        }
+        let claimed = self.or_lost(node, response.into_held(ids.len()))?;
+        self.or_lost(node, confirm(&self.greeter.peers, node, ids, claimed, delivery.depth).await)
+    }
+
+    /// Says which of the blocks the node holds afterwards. `None` if it is lost.
+    async fn deliver(&self, node: &Member, ids: &[BlockId], delivery: Delivery<'_>) -> Option<Vec<bool>> {
+        let mut held = self.claim(node, ids, delivery).await?;
+        let lacking: Vec<_> = (0..ids.len()).filter(|&number| !held[number]).collect();
+        for numbers in lacking.chunks(MAX_BLOCKS) {
             if self.refusals.lock().full.contains(&node.id) {
                 break;
             }
-            let blocks = source.read_blocks(&places.iter().map(|&place| ids[place]).collect::<Vec<_>>()).await?;
-            let request =
-                Request::PutBlocks { proof, owner, blocks: blocks.iter().map(|block| block.bytes().clone()).collect() };
-            let Some(stored) = self.ask_held(node, &request, places.len()).await else { return Ok(Vec::new()) };
-            self.sent_bytes.fetch_add((places.len() * BLOCK_BYTES) as u64, Ordering::Relaxed);
-            self.refusals.lock().full.extend(stored.contains(&false).then_some(node.id));
-            places.iter().zip(stored).for_each(|(&place, stored)| held[place] = stored);
+            let slices: Vec<_> = numbers.iter().map(|&number| Slice::whole(ids[number])).collect();
+            let mut sent = Vec::new();
+            let mut blocks = Vec::new();
+            for (&number, block) in numbers.iter().zip(delivery.source.read(&slices).await) {
+                match block {
+                    Some(block) => {
+                        sent.push(number);
+                        blocks.push(block);
+                    }
+                    None => _ = self.unavailable.lock().insert(ids[number]),
+                }
+            }
+            if sent.is_empty() {
+                continue;
+            }
+            let request = Request::PutBlocks { proof: self.greeter.proof(), warrant: delivery.warrant.clone(), blocks };
+            let stored = self.ask_held(node, &request, sent.len()).await?;
+            self.sent_bytes.fetch_add((sent.len() * BLOCK_BYTES) as u64, Ordering::Relaxed);
+            if stored.contains(&false) {
+                self.refusals.lock().full.insert(node.id);
+            }
+            for (number, stored) in sent.into_iter().zip(stored) {
+                held[number] = stored;
+            }
         }
-        Ok(held)
+        Some(held)
     }
 
-    /// A node's root of the index, if it is valid and newer than `held`.
-    pub async fn fetch_root(&self, node: &Member, held: Edition) -> Option<Root> {
-        let read = |response| if let Response::Root { root, .. } = response { Some(root) } else { None };
-        Root::verify_from(
-            self.owner,
-            self.ask(node, &Request::Root { publisher: self.owner, held, with_members: false }, read).await??,
-        )
-        .ok()
+    /// The nodes that should hold the index's root.
+    pub fn closest_nodes(&self) -> Vec<&Member> {
+        self.live_nodes().into_iter().take(NEIGHBOURHOOD).collect()
+    }
+
+    /// Asks the closest nodes for the roots in their stores. What a node only provides does not count, since its blocks
+    /// may be in another network.
+    pub async fn stored_roots(&self, held: Rank) -> StoredRoots<'_> {
+        let request = Request::StoredRoot { publisher: self.owner, held };
+        let read = |response| match response {
+            Response::StoredRoot { rank, root } => Some((rank, root)),
+            _ => None,
+        };
+        let nodes = self.closest_nodes();
+        let answers = join_all(nodes.iter().map(|node| self.ask(node, &request, read)).collect::<Vec<_>>()).await;
+        let mut found = StoredRoots { ranks: Vec::new(), newer: None };
+        for (node, answer) in nodes.into_iter().zip(answers) {
+            let Some((rank, root)) = answer else { continue };
+            found.ranks.push((node, rank));
+            let floor = found.newer.as_ref().map_or(held, Root::rank);
+            let root = root.filter(|_| rank > floor).and_then(|bytes| Root::verify_from(self.owner, bytes).ok());
+            if let Some(root) = root.filter(|root| root.rank() > floor) {
+                found.newer = Some(root);
+            }
+        }
+        found
     }
 
     /// Gives those of the nodes that hold the root afterwards.

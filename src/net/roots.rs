@@ -11,33 +11,44 @@ use super::peers::{Answer, Peers, describe_failures};
 use super::placement::NEIGHBOURHOOD;
 use super::roster::Member;
 use super::transport::NoAnswer;
-use super::wire::{Request, Response};
+use super::watching::Watches;
+use super::wire::{Request, Response, WATCH_TIME};
 use crate::address::Address;
 use crate::error::{Error, Result};
-use crate::root::{Edition, PublicKey, Root};
+use crate::root::{Edition, PublicKey, Rank, Root};
 
 /// After the first root, the other holders get as long again as that took, and at least this long.
 const MIN_GRACE: Duration = Duration::from_millis(25);
 /// A search checks on this many members. On a network up to this size, one search finds all the dead.
-const MAX_PROBED: usize = 32;
+pub(crate) const MAX_PROBED: usize = 32;
 /// And on this many that store nothing, which is how mirrors are found without an indexer.
 const MAX_PROBED_MIRRORS: usize = 8;
+
+/// The newest root that the nodes gave.
+pub(crate) struct Found {
+    pub root: Root,
+    /// Another root of its edition was seen too, and has lost to it.
+    pub has_rival: bool,
+}
 
 /// The newest valid root seen so far.
 struct Newest {
     publisher: PublicKey,
+    /// That of the newest root, or of the one that was held before.
+    rank: Rank,
     root: Option<Root>,
+    has_rival: bool,
     /// A root that is signed and cannot be used.
     problem: Option<Error>,
 }
 
 impl Newest {
-    fn new(publisher: PublicKey) -> Self {
-        Self { publisher, root: None, problem: None }
+    fn above(publisher: PublicKey, rank: Rank) -> Self {
+        Self { publisher, rank, root: None, has_rival: false, problem: None }
     }
 
     fn edition(&self) -> Edition {
-        self.root.as_ref().map(Root::edition).unwrap_or_default()
+        self.rank.edition
     }
 
     fn consider(&mut self, peers: &Peers, dialled: &Address, answer: Answer) {
@@ -48,18 +59,22 @@ impl Newest {
         peers.roster.provides(answer.from, runs);
         let is_new = |bytes: &_| self.root.as_ref().is_none_or(|held| held.bytes() != bytes);
         match root.filter(is_new).map(|bytes| Root::verify_from(self.publisher, bytes)) {
-            Some(Ok(root)) if root.edition() > self.edition() => {
-                self.problem.take_if(|problem| matches!(problem, Error::TwoRoots(_)));
+            Some(Ok(root)) if root.rank() > self.rank => {
+                self.has_rival = root.edition() == self.edition();
+                self.rank = root.rank();
                 self.root = Some(root);
             }
-            Some(Ok(root)) if root.edition() == self.edition() => self.problem = Some(Error::TwoRoots(root.edition())),
+            Some(Ok(root)) if root.rank() < self.rank => self.has_rival |= root.edition() == self.edition(),
             Some(Err(error @ Error::NewerFormat { .. })) => self.problem = Some(error),
             _ => {}
         }
     }
 
-    fn take(&mut self) -> Result<Option<Root>> {
-        self.problem.take().map_or_else(|| Ok(self.root.take()), Err)
+    fn take(&mut self) -> Result<Option<Found>> {
+        match self.problem.take() {
+            Some(problem) => Err(problem),
+            None => Ok(self.root.take().map(|root| Found { root, has_rival: self.has_rival })),
+        }
     }
 }
 
@@ -70,8 +85,8 @@ pub(crate) async fn newest_root(
     publisher: PublicKey,
     at_least: Edition,
     addresses: &[Address],
-) -> Result<Root> {
-    let (mut newest, mut failures) = (Newest::new(publisher), Vec::new());
+) -> Result<Found> {
+    let (mut newest, mut failures) = (Newest::above(publisher, Rank::default()), Vec::new());
     ask_for_root(peers, addresses, at_least, &mut newest, &mut failures).await;
     let mut asked = addresses.len();
     if newest.edition() < at_least.max(Edition(1)) && newest.problem.is_none() {
@@ -83,16 +98,16 @@ pub(crate) async fn newest_root(
         asked += further.len();
     }
     match newest.take()? {
-        Some(root) if root.edition() >= at_least => Ok(root),
-        Some(root) => Err(Error::Stale { found: root.edition(), needed: at_least }),
-        None if failures.len() == asked => Err(Error::Unreachable(describe_failures(&failures))),
+        Some(found) if found.root.edition() >= at_least => Ok(found),
+        Some(found) => Err(Error::Stale { found: found.root.edition(), needed: at_least }),
+        None if failures.len() == asked => Err(describe_failures(&failures).into_error(Error::Unreachable)),
         None => Err(Error::NotHeld),
     }
 }
 
 /// Learns the members from whoever answers at these addresses, and what those who answer provide.
 pub(crate) async fn list_members(peers: &Peers, publisher: PublicKey, addresses: &[Address]) {
-    ask_for_root(peers, addresses, Edition(0), &mut Newest::new(publisher), &mut Vec::new()).await;
+    ask_for_root(peers, addresses, Edition(0), &mut Newest::above(publisher, Rank::default()), &mut Vec::new()).await;
 }
 
 async fn ask_for_root(
@@ -102,8 +117,10 @@ async fn ask_for_root(
     newest: &mut Newest,
     failures: &mut Vec<(Address, NoAnswer)>,
 ) {
-    let (request, round) =
-        (Request::Root { publisher: newest.publisher, held: Edition(0), with_members: true }, peers.meter.next_round());
+    let (request, round) = (
+        Request::Root { publisher: newest.publisher, held: Rank::default(), with_members: true },
+        peers.meter.next_round(),
+    );
     let ask = |address| peers.ask_at(address, &request, round).map(move |answer| (address, answer));
     let mut pending: FuturesUnordered<_> = addresses.iter().map(ask).collect();
     let (started, mut deadline, mut waiting_for) = (Instant::now(), None, addresses.to_vec());
@@ -128,26 +145,27 @@ async fn ask_for_root(
     peers.meter.reach(if addresses.is_empty() { 0 } else { round });
 }
 
-/// Waits until one of the closest members tells of a newer root, or until none of them is watching any more.
-pub(crate) async fn watch_root(peers: &Peers, root: &Root) -> Option<Root> {
+/// Waits until one of the closest members tells of a newer root. Gives `None` when none of them is watching any more,
+/// or when it is time to poll the others.
+pub(crate) async fn watch_root(peers: &Peers, watches: &Watches, root: &Root) -> Option<Found> {
     /// One that is dead or lying then delays nothing.
     const WATCHERS: usize = 3;
-    let (publisher, held) = (root.publisher(), root.edition());
-    let (request, mut newest) = (Request::Watch { publisher, held }, Newest::new(publisher));
-    let members: Vec<_> =
-        peers.roster.holders_by_distance(&publisher.0).into_iter().filter(Member::is_trusted).take(WATCHERS).collect();
-    let providers = peers.roster.providers().into_iter().filter(Member::is_trusted);
-    let members: Vec<_> = members.into_iter().chain(providers).take(WATCHERS).collect();
-    let mut watches: FuturesUnordered<_> = members
+    /// However many indexes are followed, no more than about four are polled a second.
+    const POLL_INTERVAL_PER_WAIT: Duration = Duration::from_millis(80);
+    let holders = peers.roster.holders_by_distance(&root.publisher().0).into_iter();
+    let members: Vec<_> = holders.chain(peers.roster.providers()).filter(Member::is_trusted).take(WATCHERS).collect();
+    let mut waits: FuturesUnordered<_> = members
         .iter()
-        .map(|member| peers.ask_at(&member.address, &request, 1).map(move |answer| (member, answer)))
+        .map(|member| watches.wait(peers, &member.address, root).map(move |answer| (member, answer)))
         .collect();
-    while newest.edition() <= held {
-        if let (member, Ok(answer)) = watches.next().await? {
+    let mut newest = Newest::above(root.publisher(), root.rank());
+    let deadline = Instant::now() + WATCH_TIME.max(POLL_INTERVAL_PER_WAIT * watches.len() as u32);
+    while newest.root.is_none() {
+        if let (member, Some(answer)) = timeout_at(deadline, waits.next()).await.ok()?? {
             newest.consider(peers, &member.address, answer);
         }
     }
-    newest.root
+    newest.take().ok()?
 }
 
 /// Asks the members for a newer root while a search runs. It also opens the connections that the search's second round
@@ -155,7 +173,6 @@ pub(crate) async fn watch_root(peers: &Peers, root: &Root) -> Option<Root> {
 pub(crate) struct Probe {
     peers: Peers,
     newest: Newest,
-    held: Edition,
     round: u32,
     pending: FuturesUnordered<BoxFuture<'static, Option<Probed>>>,
     /// How many of the pending were thought alive.
@@ -174,19 +191,19 @@ struct Probed {
 }
 
 impl Probe {
-    /// Sends the requests. With `with_members`, the answers list the members afresh, as those from `strangers` always
-    /// do.
-    pub fn start(peers: &Peers, root: &Root, with_members: bool, strangers: Vec<Address>) -> Self {
-        let (publisher, held, round) = (root.publisher(), root.edition(), peers.meter.next_round());
+    /// Asks up to `breadth` storing members. With `with_members`, the answers list the members afresh, as those from
+    /// `strangers` always do.
+    pub fn start(peers: &Peers, root: &Root, breadth: usize, with_members: bool, strangers: Vec<Address>) -> Self {
+        let (publisher, held, round) = (root.publisher(), root.rank(), peers.meter.next_round());
         let mut members = peers.roster.holders_by_distance(&publisher.0);
-        if members.len() > MAX_PROBED {
+        if members.len() > breadth {
             // Half are the closest of those that have ever answered, whatever members others claim there are.
             let (mut known, unknown): (Vec<_>, Vec<_>) = members.into_iter().partition(|member| member.rtt.is_some());
             known.sort_by_key(|member| !member.is_trusted());
-            let further = known.split_off(known.len().min(MAX_PROBED / 2));
+            let further = known.split_off(known.len().min(breadth / 2));
             members = [unknown, further].concat();
             members.sort_by_key(|member| (!member.is_trusted(), member.id.distance(&publisher.0)));
-            members = known.into_iter().chain(members).take(MAX_PROBED).collect();
+            members = known.into_iter().chain(members).take(breadth).collect();
         }
         let awaited_holders = members.iter().filter(|member| member.is_trusted()).count();
         let others = peers.roster.providers().into_iter().filter(|provider| provider.stores).take(MAX_PROBED_MIRRORS);
@@ -214,8 +231,7 @@ impl Probe {
         let pending = members.chain(strangers.into_iter().map(|address| ask_stranger(address).boxed())).collect();
         Self {
             peers: peers.clone(),
-            newest: Newest::new(publisher),
-            held,
+            newest: Newest::above(publisher, held),
             round,
             pending,
             expected,
@@ -238,7 +254,7 @@ impl Probe {
     }
 
     /// Waits for the first answer, takes in any others that have come, and gives a newer root if there is one.
-    pub async fn newer_root(&mut self) -> Result<Option<Root>> {
+    pub async fn newer_root(&mut self) -> Result<Option<Found>> {
         while (!self.was_answered || self.awaited_holders > 0)
             && let Some(outcome) = self.pending.next().await
         {
@@ -248,9 +264,7 @@ impl Probe {
             self.absorb(outcome);
         }
         self.peers.meter.reach(self.round);
-        let newer = self.newest.take()?.filter(|root| root.edition() > self.held);
-        self.held = newer.as_ref().map_or(self.held, Root::edition);
-        Ok(newer)
+        self.newest.take()
     }
 
     /// Waits until anyone has answered, and every member that was thought alive has or is late.

@@ -1,6 +1,6 @@
 //! A node's answers. Anyone may read, and only members may store or be listed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
@@ -18,13 +18,14 @@ use super::membership::Greeter;
 use super::service::{Service, Topic};
 use super::traffic::{Purpose, Traffic};
 use super::transport::{Handler, NodeId};
-use super::wire::{Directory, Listening, Reach, Request, Response, WATCH_TIME};
+use super::warrant::{Warrant, lists_all};
+use super::wire::{Directory, Listening, MAX_WATCHED_ROOTS, NewerRoot, Reach, Request, Response, WATCH_TIME};
 use crate::address::Address;
 use crate::block::{Block, BlockId, ProvenSlice, Slice};
 use crate::codec;
 use crate::error::{Error, Result};
-use crate::root::{Edition, PublicKey, Root};
-use crate::store::{Shelf, Shelved, Store};
+use crate::root::{PublicKey, Rank, Root};
+use crate::store::{Deposit, Shelf, Shelved, Store, UploadKind, blocking};
 
 /// Newcomers that are being greeted back at once. Further ones are found by a later greeting.
 const MAX_CALLBACKS: usize = 64;
@@ -43,6 +44,8 @@ const READ_THREADS: usize = 4;
 /// One slice in this many that are served has its group looked at, so popular blocks heal first.
 const READS_PER_SAMPLE: u64 = 64;
 const MAX_SAMPLES: usize = 16;
+/// The blocks that members may flag for an audit between two ticks.
+const MAX_FLAGGED: usize = 4096;
 
 static READERS: LazyLock<rayon::ThreadPool> = LazyLock::new(|| {
     rayon::ThreadPoolBuilder::new()
@@ -69,7 +72,10 @@ pub(crate) struct Server {
     all_answers: Allowances<()>,
     bulk_answers: Semaphore,
     reads: AtomicU64,
-    sampled: Mutex<BTreeMap<BlockId, PublicKey>>,
+    /// Blocks whose groups are to be audited, with their indexes.
+    flagged: Mutex<BTreeMap<BlockId, PublicKey>>,
+    /// By peer and session. Dropping one ends its watch.
+    watches: Mutex<HashMap<(NodeId, u64), oneshot::Sender<()>>>,
 }
 
 impl Server {
@@ -88,7 +94,8 @@ impl Server {
             all_answers: Allowances::new(ANSWER_BYTES),
             bulk_answers: Semaphore::new(BULK_ANSWERS),
             reads: AtomicU64::new(0),
-            sampled: Mutex::default(),
+            flagged: Mutex::default(),
+            watches: Mutex::default(),
         }
     }
 
@@ -117,9 +124,20 @@ impl Server {
         self.epoch.0.as_secs() + self.epoch.1.elapsed().as_secs()
     }
 
-    /// Some blocks that were read since the last call, with their indexes.
-    pub(super) fn take_sampled(&self) -> BTreeMap<BlockId, PublicKey> {
-        std::mem::take(&mut self.sampled.lock())
+    /// The blocks that were flagged for an audit since the last call, with their indexes.
+    pub(super) fn take_flagged(&self) -> BTreeMap<BlockId, PublicKey> {
+        std::mem::take(&mut self.flagged.lock())
+    }
+
+    fn flag(&self, owner: PublicKey, ids: &[BlockId], most: usize) {
+        let mut flagged = self.flagged.lock();
+        let room = most.saturating_sub(flagged.len());
+        flagged.extend(ids.iter().take(room).map(|&id| (id, owner)));
+    }
+
+    /// Tells of each index whose root may have changed.
+    pub(super) fn new_roots(&self) -> broadcast::Receiver<PublicKey> {
+        self.new_roots.subscribe()
     }
 
     /// Runs work on the store, off the network's threads if it may block.
@@ -131,10 +149,10 @@ impl Server {
             return work(&self.store);
         }
         let store = self.store.clone();
-        tokio::task::spawn_blocking(move || work(&store)).await.unwrap_or(Err(Error::NoNode))
+        blocking(move || work(&store)).await
     }
 
-    /// For the reads that anyone may ask for. Only one that finds a damaged block waits for the writers.
+    /// For the reads that anyone may ask for. They never wait for the writers.
     async fn read_store<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Store) -> Result<T> + Send + 'static,
@@ -182,30 +200,83 @@ impl Server {
         is_listed
     }
 
-    /// A new edition may lie on new members, so its root always comes with them.
-    fn root_response(&self, publisher: PublicKey, root: Option<Bytes>, asker: NodeId, with_members: bool) -> Response {
-        let members = (with_members || root.is_some()).then(|| directory(&self.greeter(), asker, true)).flatten();
-        Response::Root { members, root, runs: self.shelf.runs_of(publisher) }
+    /// The newest root that is stored or provided, if it ranks above `held`.
+    async fn newer_root(&self, publisher: PublicKey, held: Rank) -> Result<Option<NewerRoot>> {
+        let shelf = self.shelf.clone();
+        self.read_store(move |store| newer_root_in(&shelf, store, publisher, held)).await
     }
 
-    /// The newest root that is stored or provided, if it is newer than `held`.
-    async fn root(&self, publisher: PublicKey, held: Edition) -> Result<Option<Bytes>> {
-        let shelved = self.shelf.get(publisher).filter(|shelved| shelved.root.edition() > held);
-        // Of two roots of one edition the stored one is given, since a publisher looks here for forks.
-        let floor = shelved.as_ref().map_or(held, |shelved| Edition(shelved.root.edition().0 - 1));
-        let stored = self.read_store(move |store| store.root(publisher, floor)).await?;
-        Ok(stored.or_else(|| Some(shelved?.root.bytes().clone())))
-    }
-
-    async fn wait_for_root(&self, publisher: PublicKey, held: Edition) -> Result<Bytes> {
+    /// Waits until any of these indexes has a newer root.
+    async fn wait_for_roots(&self, held: Vec<(PublicKey, Rank)>) -> Result<Vec<NewerRoot>> {
         let mut changes = self.new_roots.subscribe();
+        let mut suspects = held.clone();
         loop {
-            if let Some(root) = self.root(publisher, held).await? {
-                return Ok(root);
+            let shelf = self.shelf.clone();
+            let look = move |store: &Store| {
+                let newer = |(publisher, held)| newer_root_in(&shelf, store, publisher, held).transpose();
+                suspects.into_iter().filter_map(newer).take(MAX_WATCHED_ROOTS).collect()
+            };
+            let roots: Vec<_> = self.read_store(look).await?;
+            if !roots.is_empty() {
+                return Ok(roots);
             }
-            // A watcher that has missed some changes looks again too.
-            while changes.recv().await.is_ok_and(|changed| changed != publisher) {}
+            suspects = Vec::new();
+            while suspects.is_empty() {
+                // A watch that has missed some changes looks at all its indexes again.
+                let changed = changes.recv().await.ok();
+                suspects.extend(held.iter().filter(|(publisher, _)| changed.is_none_or(|it| it == *publisher)));
+            }
         }
+    }
+
+    async fn watch(&self, from: NodeId, session: u64, held: Vec<(PublicKey, Rank)>) -> Result<Response> {
+        let (ender, replaced) = oneshot::channel();
+        {
+            let mut watches = self.watches.lock();
+            if watches.len() == watches.capacity() {
+                watches.retain(|_, ender| !ender.is_closed());
+            }
+            watches.insert((from, session), ender);
+        }
+        let roots = tokio::select! {
+            biased;
+            roots = self.wait_for_roots(held) => roots?,
+            _ = timeout(WATCH_TIME, replaced) => Vec::new(),
+        };
+        // A new edition may lie on new members, so its root always comes with them.
+        let members = if roots.is_empty() { None } else { directory(&self.greeter(), from, true) };
+        Ok(Response::Watched { roots, members })
+    }
+
+    /// What a put or a claim of these blocks is for. `None` if the warrant does not cover them.
+    async fn deposit_for(&self, from: NodeId, warrant: Warrant, ids: Vec<BlockId>) -> Result<Option<Deposit>> {
+        let now = self.now();
+        match warrant {
+            Warrant::Granted(grant) => Ok(grant.is_for(from).then_some(Deposit {
+                owner: grant.owner,
+                root: grant.root,
+                kind: grant.kind,
+                now,
+            })),
+            Warrant::Listed { owner, evidence } => {
+                let check = move |store: &Store| {
+                    let root = store.root(owner)?.filter(|root| lists_all(root, &evidence, &ids));
+                    Ok(root.map(|root| Deposit { owner, root: Some(root.rank()), kind: UploadKind::Bulk, now }))
+                };
+                self.read_store(check).await
+            }
+        }
+    }
+
+    async fn claim(&self, from: NodeId, warrant: Warrant, ids: Vec<BlockId>) -> Result<Response> {
+        let Some(deposit) = self.deposit_for(from, warrant, ids.clone()).await? else { return Ok(Response::Unlisted) };
+        self.with_store(move |store| store.claim(deposit, &ids)).await.map(Response::Held)
+    }
+
+    async fn put_blocks(&self, from: NodeId, warrant: Warrant, blocks: Vec<Block>) -> Result<Response> {
+        let ids = blocks.iter().map(Block::id).collect();
+        let Some(deposit) = self.deposit_for(from, warrant, ids).await? else { return Ok(Response::Unlisted) };
+        self.with_store(move |store| store.put_blocks(deposit, &blocks)).await.map(Response::Held)
     }
 
     /// A block that is stored or provided, within the upload rate.
@@ -221,7 +292,7 @@ impl Server {
         service.answer(seen_at, question).await.map(Bytes::from)
     }
 
-    async fn prove(&self, slices: Vec<Slice>, is_search: bool) -> Result<Vec<Option<ProvenSlice>>> {
+    async fn slices(&self, slices: Vec<Slice>, is_search: bool) -> Result<Vec<Option<ProvenSlice>>> {
         let shelf = self.shelf.clone();
         let prove = move |store: &Store, slice: &Slice| {
             Ok(block_in(&shelf, store, slice.block())?.map(|(block, owner)| (slice.prove(&block), block.id(), owner)))
@@ -230,9 +301,7 @@ impl Server {
             self.read_store(move |store| slices.iter().map(|slice| prove(store, slice)).collect()).await?;
         for &(_, id, owner) in proven.iter().flatten().filter(|_| is_search) {
             if self.reads.fetch_add(1, Ordering::Relaxed) % READS_PER_SAMPLE == READS_PER_SAMPLE - 1 {
-                let mut sampled = self.sampled.lock();
-                let has_room = sampled.len() < MAX_SAMPLES;
-                sampled.extend(has_room.then_some((id, owner)));
+                self.flag(owner, &[id], MAX_SAMPLES);
             }
         }
         Ok(proven.into_iter().map(|proven| Some(proven?.0)).collect())
@@ -240,11 +309,14 @@ impl Server {
 
     /// Gives `None` for a request that breaks the protocol.
     async fn respond(&self, from: NodeId, seen_at: &Address, request: Request) -> Option<Result<Response>> {
-        let (greeter, now, is_search) = (self.greeter(), self.now(), request.purpose() == Purpose::Search);
+        let greeter = self.greeter();
+        let is_search = request.purpose() == Purpose::Search;
         if request.proof().is_some_and(|proof| !greeter.secret.admits(from, proof)) {
             return Some(Ok(Response::NotAMember));
         }
-        let stores = greeter.listening.as_ref()?.stores;
+        if request.needs_store() && !greeter.listening.as_ref()?.stores {
+            return Some(Ok(Response::Failed));
+        }
         Some(match request {
             Request::Hello { listening, known, .. } => {
                 let listed = match listening {
@@ -254,33 +326,54 @@ impl Server {
                 let differs = known.is_some_and(|known| known != greeter.peers.roster.digest(greeter.own_id()));
                 Ok(Response::Hello { proof: greeter.proof(), members: directory(&greeter, from, differs)?, listed })
             }
-            Request::Root { publisher, held, with_members } => {
-                self.root(publisher, held).await.map(|root| self.root_response(publisher, root, from, with_members))
-            }
-            Request::Watch { publisher, held } => timeout(WATCH_TIME, self.wait_for_root(publisher, held))
-                .await
-                .ok()
-                .transpose()
-                .map(|root| self.root_response(publisher, root, from, false)),
+            Request::Root { publisher, held, with_members } => self.newer_root(publisher, held).await.map(|newer| {
+                // A new edition may lie on new members, so its root always comes with them.
+                let members = (with_members || newer.is_some()).then(|| directory(&greeter, from, true)).flatten();
+                Response::Root { root: newer.map(|newer| newer.root), members, runs: self.shelf.runs_of(publisher) }
+            }),
+            Request::Watch { session, held } => self.watch(from, session, held).await,
             Request::Service(topic, question) => {
                 Ok(Response::Service(self.ask_service(topic, seen_at, question).await))
             }
-            Request::Edition(publisher) => {
-                self.read_store(move |store| store.edition(publisher)).await.map(Response::Edition)
+            Request::StoredRoot { publisher, held } => {
+                let look = move |store: &Store| {
+                    let root = store.root_above(publisher, held)?;
+                    let rank = root.as_ref().map_or_else(|| store.rank(publisher), |root| Ok(root.rank()))?;
+                    Ok(Response::StoredRoot { rank, root: root.map(|root| root.bytes().clone()) })
+                };
+                self.read_store(look).await
             }
-            Request::Slices(slices) => self.prove(slices, is_search).await.map(Response::Slices),
+            Request::Slices(slices) => self.slices(slices, is_search).await.map(Response::Slices),
+            Request::Prove(slices) => {
+                let prove = |store: &Store, slice: &Slice| Ok(store.block(slice.block())?.map(|it| slice.prove(&it.0)));
+                let proven = self.read_store(move |store| slices.iter().map(|slice| prove(store, slice)).collect());
+                proven.await.map(Response::Slices)
+            }
             Request::Holds(ids) => self.read_store(move |store| store.holds(&ids)).await.map(Response::Held),
-            Request::Room => self.read_store(Store::usage).await.map(|usage| Response::Room(usage.room_blocks)),
-            Request::Claim { .. } | Request::PutBlocks { .. } | Request::PutRoot { .. } if !stores => {
-                Ok(Response::Failed)
+            Request::Room { owner, kind } => {
+                let look = move |store: &Store| {
+                    let may_grow = !store.unswept().is_empty();
+                    let is_evicted = store.is_evicted(owner)?;
+                    Ok(Response::Room { blocks: store.room_for(owner, kind)?, may_grow, is_evicted })
+                };
+                self.read_store(look).await
             }
-            Request::Claim { owner, ids, .. } => {
-                self.with_store(move |store| store.claim(owner, &ids, now)).await.map(Response::Held)
+            Request::Claim { warrant, ids, .. } => self.claim(from, warrant, ids).await,
+            Request::PutBlocks { warrant, blocks, .. } => {
+                let blocks = blocks.into_iter().map(Block::new).collect::<Option<_>>()?;
+                self.put_blocks(from, warrant, blocks).await
             }
-            Request::PutBlocks { owner, blocks, .. } => {
-                let blocks: Vec<_> = blocks.into_iter().map(Block::new).collect::<Option<_>>()?;
-                self.with_store(move |store| store.put_blocks(owner, &blocks, now)).await.map(Response::Held)
-            }
+            Request::Release { grant, .. } if !grant.is_for(from) => Ok(Response::Unlisted),
+            Request::Release { grant, ids, .. } => self
+                .with_store(move |store| store.release(grant.owner, &ids))
+                .await
+                .map(|()| Response::Held(Vec::new())),
+            Request::Flag { owner, ids, .. } => self.read_store(move |store| store.rank(owner)).await.map(|rank| {
+                if rank != Rank::default() {
+                    self.flag(owner, &ids, MAX_FLAGGED);
+                }
+                Response::Held(Vec::new())
+            }),
             Request::PutRoot { root, .. } => match Root::verify(root) {
                 Ok(root) => self.put_root(root).await.map(|held| Response::Held(vec![held])),
                 Err(Error::NewerFormat { .. }) => Ok(Response::Held(vec![false])),
@@ -288,6 +381,13 @@ impl Server {
             },
         })
     }
+}
+
+fn newer_root_in(shelf: &Shelf, store: &Store, publisher: PublicKey, held: Rank) -> Result<Option<NewerRoot>> {
+    let shelved = shelf.get(publisher).map(|shelved| shelved.root.clone()).filter(|root| root.rank() > held);
+    let stored = store.root_above(publisher, shelved.as_ref().map_or(held, Root::rank))?;
+    let newer = |root: Root| NewerRoot { publisher, root: root.bytes().clone(), runs: shelf.runs_of(publisher) };
+    Ok(stored.or(shelved).map(newer))
 }
 
 fn block_in(shelf: &Shelf, store: &Store, id: BlockId) -> Result<Option<(Block, PublicKey)>> {

@@ -36,8 +36,8 @@ impl Peers {
         round: u32,
     ) -> Result<(NodeId, T), NoAnswer> {
         let answer = self.ask_at(address, &Request::Service(topic, codec::encode(question).into()), round).await?;
-        let Response::Service(Some(bytes)) = answer.response else { return Err(NoAnswer("it declined".to_owned())) };
-        let value = codec::decode(&bytes, "").map_err(|_| NoAnswer("a malformed answer".to_owned()))?;
+        let Response::Service(Some(bytes)) = answer.response else { return Err(NoAnswer::Declined) };
+        let value = codec::decode(&bytes, "").map_err(|_| NoAnswer::Malformed)?;
         Ok((answer.from, value))
     }
 }

@@ -1,9 +1,10 @@
 //! The task that owns the libp2p swarm. Peers are dialled by address alone, and the handshake tells who they are.
 
 use std::collections::HashMap;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -19,18 +20,18 @@ use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
 
 use super::framing::WholeStream;
-use super::p2p::{MAX_REQUESTS, NodeKey, node_id_of};
+use super::p2p::{MAX_LONG_POLLS, MAX_REQUESTS, NodeKey, node_id_of};
 use super::transport::{Handler, NoAnswer};
 use crate::address::Address;
 
-const PROTOCOL: StreamProtocol = StreamProtocol::new("/spinney/1");
+const PROTOCOL: StreamProtocol = StreamProtocol::new(super::wire::PROTOCOL);
 /// Time for a lost first packet to be sent twice more, on a slow path.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Callers set their own, shorter limits by the size of the message.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(150);
 /// Connections stay warm between searches.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
-const MAX_STREAMS: usize = 2 * MAX_REQUESTS + 32;
+const MAX_STREAMS: usize = 2 * (MAX_REQUESTS + MAX_LONG_POLLS) + 32;
 /// Each side's own, and room for those that a restart has left behind.
 const MAX_CONNECTIONS_PER_PEER: u32 = 8;
 /// Past this many, others cannot dial in.
@@ -47,6 +48,30 @@ fn socket_of(address: &Multiaddr) -> Option<SocketAddr> {
         (Protocol::Ip6(ip), Protocol::Udp(port)) => Some((ip, port).into()),
         _ => None,
     }
+}
+
+/// The peers' certificates hold from 1975 on, so a machine that has lost its clock refuses them all.
+fn why_dial_failed(error: &DialError) -> NoAnswer {
+    const START_OF_1975: Duration = Duration::from_secs(157_766_400);
+    let DialError::Transport(attempts) = error else { return NoAnswer::Silence };
+    let was_refused = |(_, error): &(_, TransportError<io::Error>)| {
+        let TransportError::Other(cause) = error else { return false };
+        let cause = cause.get_ref().and_then(|inner| inner.downcast_ref());
+        // The transport shows the causes of a failed connection only as text.
+        matches!(cause, Some(quic::Error::Connection(cause)) if cause.to_string().contains("handshake failed"))
+    };
+    if !attempts.iter().any(was_refused) {
+        NoAnswer::Silence
+    } else if SystemTime::now() < SystemTime::UNIX_EPOCH + START_OF_1975 {
+        NoAnswer::OwnClock
+    } else {
+        NoAnswer::Handshake
+    }
+}
+
+/// With lazy negotiation, a peer's refusal of the protocol comes as a failure to read its answer.
+fn is_failed_negotiation(cause: &io::Error) -> bool {
+    cause.get_ref().is_some_and(|inner| inner.is::<upgrade::NegotiationError>())
 }
 
 pub(super) type Answerer<T> = oneshot::Sender<Result<T, NoAnswer>>;
@@ -203,9 +228,9 @@ impl Driver {
 
     fn end_dial(&mut self, connection: ConnectionId, outcome: Result<PeerId, DialError>) {
         let Some(socket) = self.dials.remove(&connection) else { return };
-        let outcome = outcome.map_err(|_| NoAnswer("no answer".to_owned()));
+        let outcome = outcome.map_err(|error| why_dial_failed(&error));
         self.peers.extend(outcome.as_ref().map(|&peer| (socket, peer)));
-        self.waiting.remove(&socket).into_iter().flatten().for_each(|answerer| _ = answerer.send(outcome.clone()));
+        self.waiting.remove(&socket).into_iter().flatten().for_each(|answerer| _ = answerer.send(outcome));
     }
 
     fn on_event(
@@ -257,12 +282,12 @@ impl Driver {
                 Message::Response { request_id, response } => self.end_request(request_id, Ok(response)),
             },
             SwarmEvent::Behaviour(request_response::Event::OutboundFailure { request_id, error, .. }) => {
-                let why = if matches!(error, OutboundFailure::UnsupportedProtocols) {
-                    "not a spinney node of this version"
-                } else {
-                    "the connection broke"
+                let why = match error {
+                    OutboundFailure::UnsupportedProtocols => NoAnswer::OtherProtocol,
+                    OutboundFailure::Io(cause) if is_failed_negotiation(&cause) => NoAnswer::OtherProtocol,
+                    _ => NoAnswer::Broken,
                 };
-                self.end_request(request_id, Err(NoAnswer(why.to_owned())));
+                self.end_request(request_id, Err(why));
             }
             _ => {}
         }

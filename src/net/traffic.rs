@@ -149,6 +149,13 @@ impl Transport for Accounted {
         Ok(reply)
     }
 
+    async fn long_poll(&self, to: &Address, message: Bytes) -> Result<Reply, NoAnswer> {
+        self.traffic.send(self.purpose, message.len()).await;
+        let reply = self.transport.long_poll(to, message).await?;
+        self.traffic.receive(self.purpose, reply.message.len()).await;
+        Ok(reply)
+    }
+
     async fn is_open_to_strangers(&self, address: &Address) -> bool {
         self.transport.is_open_to_strangers(address).await
     }

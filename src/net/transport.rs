@@ -44,10 +44,33 @@ pub struct Reply {
     pub message: Bytes,
 }
 
-/// Why a request got no answer, in a few words.
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-#[error("{0}")]
-pub struct NoAnswer(pub String);
+/// Why a request got no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum NoAnswer {
+    #[error("no answer")]
+    Silence,
+    #[error("the name does not resolve")]
+    UnknownName,
+    #[error("the connection broke")]
+    Broken,
+    #[error("this machine's clock is decades behind")]
+    OwnClock,
+    #[error("it answered, and the handshake failed")]
+    Handshake,
+    #[error("not a spinney node of this version")]
+    OtherProtocol,
+    #[error("it is in another network")]
+    OtherNetwork,
+    #[error("this node itself")]
+    Itself,
+    #[error("it declined")]
+    Declined,
+    #[error("a malformed answer")]
+    Malformed,
+    #[error("this home's node has stopped")]
+    ShutDown,
+}
 
 /// Carries requests to peers.
 #[async_trait]
@@ -57,6 +80,11 @@ pub trait Transport: Send + Sync {
 
     /// Sends a request to whoever is at an address, and connects first if need be.
     async fn request(&self, to: &Address, message: Bytes) -> Result<Reply, NoAnswer>;
+
+    /// Sends a request that the peer may hold open for long. It takes no turn from the others.
+    async fn long_poll(&self, to: &Address, message: Bytes) -> Result<Reply, NoAnswer> {
+        self.request(to, message).await
+    }
 
     /// Whether an address can be dialled by someone whom the node there has not dialled first, as it cannot behind a
     /// NAT or a firewall. A transport that has no such things need not look.

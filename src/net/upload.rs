@@ -1,27 +1,38 @@
 //! Puts an edition on the network: every group's blocks first, and the root only when they are acknowledged.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use futures::future::join_all;
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::StreamExt;
+use tokio::time::Instant;
 
+use super::fetch::network_source;
 use super::membership::Greeter;
-use super::mend::{GroupHealth, GroupSource};
-use super::placement::{COPIES, NEIGHBOURHOOD, losses_survived};
-use super::placer::Placer;
+use super::placement::{COPIES, Holders, NEIGHBOURHOOD, losses_survived, nobody_for, usual_holders};
+use super::placer::{Delivery, Placer};
+use super::roster::Member;
+use super::survey::Depth;
 use super::transport::NodeId;
-use super::wire::{MAX_ITEMS, Request, Response};
+use super::warrant::{Grant, Warrant};
+use super::wire::MAX_ITEMS;
 use crate::address::Address;
-use crate::block::{BLOCK_BYTES, BlockSource};
+use crate::block::{BLOCK_BYTES, BlockSource, MemoryBlocks};
 use crate::error::{Error, Result};
-use crate::root::{Edition, MAX_ADDRESSES, Root, RootHash};
+use crate::root::{MAX_ADDRESSES, PublisherKeys, Rank, Root};
 use crate::splitfile::{Group, Listing, Manifest};
+use crate::store::UploadKind;
 
 /// Groups placed together, so that each node gets a full message and syncs its disk once for it.
 const WINDOW_GROUPS: usize = 4;
 /// One window travels while another is written.
 const WINDOWS_UNDER_WAY: usize = 3;
 const _: () = assert!(WINDOW_GROUPS * 32 <= MAX_ITEMS);
+/// An upload of up to this many groups is a small update.
+const SMALL_UPDATE_GROUPS: usize = 4;
+/// For this long, and while the same nodes answer, a watcher takes it that they still hold the runs that they proved.
+const TRUST_TIME: Duration = Duration::from_secs(600);
 
 /// Where an edition now is.
 #[derive(Clone, Debug)]
@@ -37,169 +48,257 @@ pub struct Placed {
     /// How many storing members did not answer.
     pub absent: usize,
     pub(crate) addresses: Vec<Address>,
+    root: Rank,
+    /// The nodes that answered throughout.
+    nodes: Vec<NodeId>,
+    /// When the nodes last proved the runs that the edition has taken over.
+    checked: Instant,
+}
+
+/// What the network holds of an index.
+pub(crate) enum NetworkRoot {
+    Nothing,
+    /// Only roots below the one that this home has placed.
+    Older,
+    Newest(Box<Root>),
+}
+
+impl NetworkRoot {
+    pub fn newest(&self) -> Option<&Root> {
+        if let Self::Newest(root) = self { Some(root) } else { None }
+    }
+}
+
+/// One edition that is to go out.
+pub(crate) struct Outgoing<'a> {
+    pub root: &'a Root,
+    pub source: &'a dyn BlockSource,
+    /// The network's newest root.
+    pub previous: Option<&'a Root>,
+    /// What came of the same process's last upload, which may spare asking about the runs of `previous`.
+    pub last: Option<&'a Placed>,
+    /// Hears how many bytes are placed, and how many there are.
+    pub progress: &'a (dyn Fn(u64, u64) + Sync),
 }
 
 pub(crate) struct Upload<'a> {
-    greeter: &'a Greeter,
-    root: &'a Root,
+    keys: &'a PublisherKeys,
     placer: Placer<'a>,
+}
+
+fn bytes_of(groups: &[Group]) -> u64 {
+    groups.iter().map(|group| (group.ids().len() * BLOCK_BYTES) as u64).sum()
+}
+
+fn kind_of(groups: &[Group]) -> UploadKind {
+    if groups.len() <= SMALL_UPDATE_GROUPS { UploadKind::Update } else { UploadKind::Bulk }
 }
 
 impl<'a> Upload<'a> {
     /// Finds the storing members that answer.
-    pub async fn prepare(greeter: &'a Greeter, seeds: &[Address], root: &'a Root) -> Result<Self> {
-        let placer = Placer::new(greeter, root.publisher(), greeter.greet_all(seeds).await?);
+    pub async fn prepare(greeter: &'a Greeter, seeds: &[Address], keys: &'a PublisherKeys) -> Result<Self> {
+        let placer = Placer::new(greeter, keys.public(), greeter.greet_all(seeds).await?);
         if placer.nodes.is_empty() {
             return Err(Error::NoRoom("none of the members donates space".to_owned()));
         }
-        Ok(Self { greeter, root, placer })
+        Ok(Self { keys, placer })
     }
 
-    /// Refuses to go on if the network's newest root is not one that this publisher sent, or is newer than ours.
-    pub async fn check_no_fork(&self, sent: &[RootHash]) -> Result<()> {
-        let closest = self.placer.nodes.iter().take(NEIGHBOURHOOD);
-        let roots: Vec<_> = join_all(closest.map(|node| self.placer.fetch_root(node, Edition(0))))
-            .await
-            .into_iter()
-            .flatten()
-            .collect();
-        let newest = roots.iter().map(Root::edition).max().unwrap_or_default();
-        if roots.iter().all(|root| root.edition() < newest || self.root.follows(root, sent)) {
-            Ok(())
-        } else {
-            Err(Error::Fork(newest))
-        }
-    }
-
-    /// Sends what the nodes lack of some runs. Gives their holders, and how many of those may be lost.
-    pub async fn place_runs(
-        &self,
-        runs: &[Listing],
-        source: &dyn BlockSource,
-        progress: &(dyn Fn(u64, u64) + Sync),
-    ) -> Result<(BTreeSet<NodeId>, usize)> {
-        let groups = Manifest::read(runs, source).await?.groups;
-        self.check_room(&groups).await?;
-        let size = |groups: &[Group]| groups.iter().map(|group| (group.ids().len() * BLOCK_BYTES) as u64).sum::<u64>();
-        let (total, mut done, mut survived, mut holders) = (size(&groups), 0, usize::MAX, BTreeSet::new());
-        let place =
-            |window| self.placer.place(window, nobody_for(window), source).map_ok(move |placed| (size(window), placed));
-        let mut placings = futures::stream::iter(groups.chunks(WINDOW_GROUPS).map(place).collect::<Vec<_>>())
-            .buffer_unordered(WINDOWS_UNDER_WAY);
-        while let Some((bytes, placed)) = placings.try_next().await? {
-            for group in &placed {
-                let whole = losses_survived(group).filter(|_| group.iter().all(|own| !own.is_empty()));
-                survived = survived.min(whole.ok_or_else(|| self.no_room())?);
-                holders.extend(group.iter().flatten().copied());
+    /// Finds the network's newest root. `placed` is the last that this home put there, and is not fetched again.
+    pub async fn network_root(&self, placed: Option<&Root>) -> NetworkRoot {
+        let found = self.placer.stored_roots(placed.map(Root::rank).unwrap_or_default()).await;
+        let is_held = |root: &&Root| found.ranks.iter().any(|(_, rank)| *rank == root.rank());
+        match found.newer.as_ref().or(placed.filter(is_held)) {
+            Some(root) => NetworkRoot::Newest(Box::new(root.clone())),
+            None if placed.is_some() && found.ranks.iter().any(|(_, rank)| *rank != Rank::default()) => {
+                NetworkRoot::Older
             }
-            done += bytes;
-            progress(done, total);
+            None => NetworkRoot::Nothing,
         }
-
-        Ok((holders, survived))
     }
 
-    /// Places those of the edition's runs that are not known to be placed, and then its root. `progress` hears how many
-    /// of their bytes are placed, and how many they have.
-    pub async fn run(
+    /// The blocks of an edition that the network holds.
+    pub fn source_of(&self, root: &Root) -> Arc<dyn BlockSource> {
+        network_source(&self.placer.greeter.peers, root, &[], &(Arc::new(MemoryBlocks::default()) as _))
+    }
+
+    fn grant(&self, root: Option<&Root>, kind: UploadKind) -> Grant {
+        Grant::new(self.keys, self.placer.greeter.peers.transport.local_id(), root.map(Root::rank), kind)
+    }
+
+    /// Sends runs that an edition is about to list.
+    pub async fn send_ahead(&self, runs: &[Listing], source: &dyn BlockSource) -> Result<()> {
+        let groups = Manifest::read(runs, source).await?.groups;
+        if let Some(shortage) = self.placer.shortage(&groups, kind_of(&groups)).await {
+            return Err(shortage.into_error());
+        }
+        let warrant = &Warrant::Granted(self.grant(None, kind_of(&groups)));
+        let delivery = Delivery { source, warrant, root: None, copies: COPIES, depth: Depth::Sample };
+        self.place(&groups, nobody_for(&groups), delivery, &|_| {}).await;
+        Ok(())
+    }
+
+    /// Places an edition's runs, and then its root.
+    ///
+    /// Its new runs must fit. Of those that it takes over, the nodes get what they lack as far as there is room, and it
+    /// is enough that they can be read: so a removal goes out however full the nodes are.
+    pub async fn publish(&self, Outgoing { root, source, previous, last, progress }: Outgoing<'_>) -> Result<Placed> {
+        self.placer.forget_full_nodes();
+        let previous_runs = previous.map(Root::manifest).unwrap_or_default();
+        let (kept_runs, new_runs): (Vec<_>, Vec<_>) =
+            root.manifest().iter().cloned().partition(|run| previous_runs.contains(run));
+        let dropped_runs: Vec<_> = previous_runs.iter().filter(|run| !kept_runs.contains(run)).cloned().collect();
+        let trusted = last.filter(|last| self.still_holds(last, previous));
+        let new = Manifest::read(&new_runs, source).await?.groups;
+        let kept = if trusted.is_some() { Vec::new() } else { Manifest::read(&kept_runs, source).await?.groups };
+
+        let mut grant = self.grant(Some(root), kind_of(&new));
+        let mut first_copies = COPIES;
+        if let Some(shortage) = self.placer.shortage(&new, grant.kind).await {
+            let Some(previous) = previous.filter(|_| !dropped_runs.is_empty()) else {
+                return Err(shortage.into_error());
+            };
+            let dropped = Manifest::read_reachable(&dropped_runs, &*self.source_of(previous)).await.groups;
+            grant = self.grant(Some(root), UploadKind::Update);
+            self.placer.make_room(&new, &dropped, &grant).await?;
+            first_copies = 1;
+        }
+
+        let total = bytes_of(&new) + bytes_of(&kept);
+        let done = AtomicU64::new(0);
+        let advance = |bytes| progress(done.fetch_add(bytes, Ordering::Relaxed) + bytes, total);
+        let for_new = Warrant::Granted(grant);
+        let delivery = Delivery { source, warrant: &for_new, root: None, copies: COPIES, depth: Depth::Every };
+        let mut new_holders =
+            self.place(&new, nobody_for(&new), Delivery { copies: first_copies, ..delivery }, &advance).await;
+        self.ensure(&new, &new_holders, |holders| holders.iter().all(|own| !own.is_empty()))?;
+
+        // Publishing the same edition again is how a publisher asks for a repair.
+        let depth = if previous.is_some_and(|it| it.rank() == root.rank()) { Depth::Every } else { Depth::Sample };
+        let for_kept = Warrant::Granted(self.grant(Some(root), UploadKind::Bulk));
+        let kept_holders = self.place_kept(&kept, Delivery { warrant: &for_kept, depth, ..delivery }, &advance).await;
+        self.ensure(&kept, &kept_holders, |holders| losses_survived(holders).is_some())?;
+
+        let holders = new_holders.iter().chain(&kept_holders).flatten().flatten().copied().collect();
+        let root_holders = self.place_root(root, &holders, &dropped_runs).await?;
+        if first_copies < COPIES {
+            let blocks = bytes_of(&new) / BLOCK_BYTES as u64;
+            self.placer.room(UploadKind::Update, blocks, blocks).await;
+            self.placer.forget_full_nodes();
+            new_holders = self.place(&new, new_holders, delivery, &|_| {}).await;
+        }
+        Ok(self.describe(root, &[new_holders, kept_holders].concat(), &root_holders, trusted))
+    }
+
+    fn still_holds(&self, last: &Placed, previous: Option<&Root>) -> bool {
+        previous.is_some_and(|previous| previous.rank() == last.root)
+            && last.nodes == self.placer.live_ids()
+            && last.checked.elapsed() < TRUST_TIME
+    }
+
+    /// Adds to the holders that the groups have. `advance` hears of each window's bytes.
+    async fn place(
         &self,
-        known: &[Listing],
-        source: &dyn BlockSource,
-        progress: &(dyn Fn(u64, u64) + Sync),
-    ) -> Result<Placed> {
-        let runs: Vec<_> = self.root.manifest().iter().filter(|run| !known.contains(run)).cloned().collect();
-        let (mut holders, survived) = self.place_runs(&runs, source, progress).await?;
-        // Readers look for the root on the closest nodes. Holders need it to know that their blocks are wanted.
-        let wanting = self
-            .placer
-            .live_nodes()
-            .into_iter()
-            .enumerate()
-            .filter(|(rank, node)| *rank < NEIGHBOURHOOD || holders.contains(&node.id));
-        let root_holders = self.placer.place_root(self.root, wanting.map(|(_, node)| node).collect()).await;
+        groups: &[Group],
+        holders: Vec<Holders>,
+        delivery: Delivery<'_>,
+        advance: &(dyn Fn(u64) + Sync),
+    ) -> Vec<Holders> {
+        let place_window = async |(window, holders): (&[Group], &[Holders])| {
+            let placed = self.placer.place(window, holders.to_vec(), delivery).await;
+            advance(bytes_of(window));
+            placed
+        };
+        let windows: Vec<_> =
+            groups.chunks(WINDOW_GROUPS).zip(holders.chunks(WINDOW_GROUPS)).map(place_window).collect();
+        futures::stream::iter(windows).buffered(WINDOWS_UNDER_WAY).concat().await
+    }
+
+    /// Where nodes are full, the pieces of groups that were placed before need not lie where they would go today.
+    async fn place_kept(
+        &self,
+        groups: &[Group],
+        delivery: Delivery<'_>,
+        advance: &(dyn Fn(u64) + Sync),
+    ) -> Vec<Holders> {
+        let mut holders = self.place(groups, nobody_for(groups), delivery, advance).await;
+        let short: Vec<_> = (0..groups.len())
+            .filter(|&number| holders[number].iter().any(|own| own.len() < self.placer.copies()))
+            .collect();
+        let short_groups: Vec<_> = short.iter().map(|&number| groups[number].clone()).collect();
+        for (number, health) in short.into_iter().zip(self.placer.survey(&short_groups, delivery.depth).await) {
+            for (own, found) in holders[number].iter_mut().zip(health.holders) {
+                own.retain(|node| !found.contains(node));
+                own.extend(found);
+            }
+        }
+        holders
+    }
+
+    /// Fails with the cause if a group is not placed well enough.
+    fn ensure(&self, groups: &[Group], holders: &[Holders], is_enough: impl Fn(&Holders) -> bool) -> Result<()> {
+        let Some((group, _)) = groups.iter().zip(holders).find(|(_, holders)| !is_enough(holders)) else {
+            return Ok(());
+        };
+        let unavailable: Vec<_> = group.ids().iter().copied().filter(|id| self.placer.is_unavailable(id)).collect();
+        Err(if unavailable.is_empty() { self.no_room() } else { Error::Missing(unavailable) })
+    }
+
+    /// Readers look for the root on the closest nodes. Holders need it to know which of their blocks are wanted, and
+    /// that goes for the holders of dropped runs too.
+    async fn place_root(&self, root: &Root, holders: &BTreeSet<NodeId>, dropped: &[Listing]) -> Result<Vec<&Member>> {
+        let live = self.placer.live_ids();
+        let former_holders: BTreeSet<_> = match dropped.iter().all(|run| run.groups() == 1) {
+            true => dropped.iter().flat_map(|run| usual_holders(run.top(), &live)).flatten().collect(),
+            false => live.into_iter().collect(),
+        };
+        let wants_it = |(closeness, node): &(usize, &Member)| {
+            *closeness < NEIGHBOURHOOD || holders.contains(&node.id) || former_holders.contains(&node.id)
+        };
+        let nodes: Vec<_> =
+            self.placer.live_nodes().into_iter().enumerate().filter(wants_it).map(|(_, node)| node).collect();
+        let asked = nodes.len();
+        let root_holders = self.placer.place_root(root, nodes).await;
+        // Another home may have published meanwhile.
+        if root_holders.len() < asked
+            && let Some(rival) = self.placer.stored_roots(root.rank()).await.newer
+        {
+            return Err(Error::Fork(rival.edition()));
+        }
+        if root_holders.is_empty() { Err(self.no_room()) } else { Ok(root_holders) }
+    }
+
+    fn describe(&self, root: &Root, groups: &[Holders], root_holders: &[&Member], trusted: Option<&Placed>) -> Placed {
+        let refusals = self.placer.refusals();
+        let mut holders: BTreeSet<_> = groups.iter().flatten().flatten().copied().collect();
         holders.extend(root_holders.iter().map(|member| member.id));
-        let (addresses, refusals) = (
-            Address::for_strangers(root_holders.iter().map(|member| member.address.clone()), MAX_ADDRESSES),
-            self.placer.refusals(),
-        );
+        let addresses = Address::for_strangers(root_holders.iter().map(|member| member.address.clone()), MAX_ADDRESSES);
+        let by_groups = groups.iter().map(|group| losses_survived(group).unwrap_or(0));
+        let survived = by_groups.chain(trusted.map(|last| last.losses_survived)).min().unwrap_or(usize::MAX);
         // A node that was lost on the way has used up one of the losses.
         let survived = survived.saturating_sub(holders.intersection(&refusals.lost).count());
-        Ok(Placed {
+        let nodes = self.placer.live_ids();
+        let storing = self.placer.greeter.peers.roster.ids_where(|member| member.stores);
+        Placed {
             holders: holders.difference(&refusals.lost).count(),
-            losses_survived: survived.min(addresses.len().checked_sub(1).ok_or_else(|| self.no_room())?),
+            losses_survived: survived.min(addresses.len().saturating_sub(1)),
             sent_bytes: self.placer.sent_bytes(),
-            absent: self
-                .greeter
-                .peers
-                .roster
-                .ids_where(|member| member.stores)
-                .len()
-                .saturating_sub(self.placer.live_nodes().len()),
             refusals: refusals.full.union(&refusals.lost).count(),
+            absent: storing.len().saturating_sub(nodes.len()),
             addresses,
-        })
-    }
-
-    /// Mends each group that can be, from the network's own blocks, and renews the root. Gives how many needed it.
-    pub async fn repair(&self, groups: &mut [GroupHealth], progress: &(dyn Fn(u64, u64) + Sync)) -> usize {
-        let (mut repaired, total) = (0, groups.len() as u64);
-        for (done, health) in (1..).zip(groups).filter(|(_, health)| health.spare_blocks().is_some()) {
-            if let Ok(Some(mended)) =
-                self.placer.mend(&GroupSource::new(&self.greeter.peers, health, &self.placer.nodes)).await
-            {
-                repaired += usize::from(health.is_degraded() && !mended.is_degraded());
-                *health = mended;
-            }
-            progress(done, total);
-        }
-        self.placer.place_root(self.root, self.placer.live_nodes().into_iter().take(NEIGHBOURHOOD).collect()).await;
-        repaired
-    }
-
-    /// Refuses before anything is sent, since an upload that fails half way takes others' room until it expires.
-    async fn check_room(&self, groups: &[Group]) -> Result<()> {
-        let (nodes, ids) = (&self.placer.nodes, groups.iter().flat_map(Group::ids).copied().collect::<Vec<_>>());
-        let read_room =
-            |response| if let Response::Room(blocks) = response { Some(blocks.min(ids.len() as u64)) } else { None };
-        let room: u64 =
-            join_all(nodes.iter().map(|node| self.placer.ask(node, &Request::Room, read_room)).collect::<Vec<_>>())
-                .await
-                .into_iter()
-                .flatten()
-                .sum();
-        let copies = COPIES.min(self.placer.live_nodes().len());
-        let mut lacking = (copies * ids.len()) as u64;
-        for ids in ids.chunks(MAX_ITEMS) {
-            if lacking <= room {
-                return Ok(());
-            }
-            let request = Request::Holds(ids.to_vec());
-            let held = join_all(
-                self.placer.live_nodes().into_iter().map(|node| self.placer.ask_held(node, &request, ids.len())),
-            )
-            .await;
-            lacking -= (0..ids.len())
-                .map(|place| held.iter().flatten().filter(|held| held[place]).count().min(copies) as u64)
-                .sum::<u64>();
-        }
-        let size = |blocks: u64| bytesize::ByteSize(blocks * BLOCK_BYTES as u64).display().iec();
-        if lacking <= room {
-            Ok(())
-        } else {
-            Err(Error::NoRoom(format!("it needs {} more, and they have room for {}", size(lacking), size(room))))
+            root: root.rank(),
+            nodes,
+            checked: trusted.map_or_else(Instant::now, |last| last.checked),
         }
     }
 
     fn no_room(&self) -> Error {
-        let (nodes, refusals) = (self.placer.nodes.len(), self.placer.refusals());
-        let (full, lost) = (refusals.full.len(), refusals.lost.len());
+        let refusals = self.placer.refusals();
         Error::NoRoom(format!(
-            "of {nodes} nodes, {full} were at their quota or refuse this index, and {lost} had a full disk or \
-             stopped answering"
+            "of {} nodes, {} were at their quota or refuse this index, and {} had a full disk or stopped answering",
+            self.placer.nodes.len(),
+            refusals.full.len(),
+            refusals.lost.len(),
         ))
     }
-}
-
-fn nobody_for(groups: &[Group]) -> Vec<super::placement::Holders> {
-    groups.iter().map(|group| vec![Vec::new(); group.ids().len()]).collect()
 }

@@ -40,22 +40,23 @@ pub(super) fn serve(shared: Arc<Shared>) -> Result<impl Future<Output = ()>> {
 }
 
 impl Shared {
-    fn describe(&self) -> Result<NodeInfo> {
+    fn describe(&self) -> NodeInfo {
         let (id, addresses, members) = (self.p2p.local_id(), self.p2p.addresses(), self.participant.members());
-        Ok(NodeInfo {
+        NodeInfo {
             id,
             addresses,
             members,
-            usage: self.participant.server.store.usage()?,
+            // Commands can use a node whose store has failed, and `status` tells of the failure.
+            usage: self.participant.server.store.usage().unwrap_or_default(),
             reachable: self.participant.is_reachable(),
-        })
+        }
     }
 
     async fn status(&self) -> Result<NodeStatus> {
         let participant = &self.participant;
         Ok(NodeStatus {
             holdings: participant.server.with_store(Store::holdings).await?,
-            info: self.describe()?,
+            info: self.describe(),
             traffic: participant.traffic(),
             groups_at_risk: participant.groups_at_risk(),
             provided: participant
@@ -77,9 +78,12 @@ async fn report(stream: &mut UnixStream, outcome: Result<impl Serialize>) -> io:
 async fn obey(shared: Arc<Shared>, mut stream: UnixStream) -> io::Result<()> {
     let (stream, participant) = (&mut stream, &shared.participant);
     match receive(stream).await? {
-        Order::Describe => send(stream, &shared.describe().map_err(io::Error::other)?).await,
+        Order::Describe => send(stream, &shared.describe()).await,
         Order::Forward(to, message) => {
             send(stream, &participant.transport_for(Purpose::Own).request(&to, message).await).await
+        }
+        Order::LongPoll(to, message) => {
+            send(stream, &participant.transport_for(Purpose::Own).long_poll(&to, message).await).await
         }
         Order::Rejoin => report(stream, shared.rejoin().await).await,
         Order::Provide => {
@@ -88,7 +92,7 @@ async fn obey(shared: Arc<Shared>, mut stream: UnixStream) -> io::Result<()> {
         }
         Order::Status => report(stream, shared.status().await).await,
         Order::Evict(publisher) => {
-            report(stream, participant.server.with_store(move |store| store.evict(publisher, true)).await).await
+            report(stream, participant.server.with_store(move |store| store.evict(publisher)).await).await
         }
         Order::Leave { force } => {
             let outcome = shared.leave(force).await;

@@ -31,6 +31,9 @@ use crate::store::files::{self, Lock, Versioned};
 /// How often the home is looked at for new subscriptions, and the members for changes to save.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
 
+/// In a home with very many indexes, the pause is this many times as long as the look took.
+const HOUSEKEEPING_REST: u32 = 100;
+
 /// How to run a node.
 #[derive(Clone)]
 pub struct NodeConfig {
@@ -42,6 +45,8 @@ pub struct NodeConfig {
     pub donate_bytes: Option<u64>,
     /// A network to join. Without one, the node stays in its home's network or starts a new one.
     pub join: Option<Invitation>,
+    /// Nodes to try besides those of the invitation and of subscriptions' links, in case those have gone.
+    pub peers: Vec<Address>,
     /// Its limits on traffic.
     pub rates: Rates,
     /// Its timing.
@@ -62,6 +67,7 @@ impl Default for NodeConfig {
             advertise: None,
             donate_bytes: None,
             join: None,
+            peers: Vec::new(),
             rates: Rates::default(),
             policy: Policy::default(),
             indexer: None,
@@ -152,6 +158,7 @@ impl Node {
         let is_in = |invitation| network.is_in(invitation, Some(p2p.local_id()));
         let is_new = !config.join.as_ref().map_or(Ok(true), is_in)?;
         let invitation = config.join.clone().map_or_else(|| network.invitation_or_new(), Ok)?;
+        let invitation = invitation.through([&config.peers[..], &invitation.addresses].concat());
         let participant = Participant::new(Setup {
             transport: p2p.clone(),
             store: Arc::new(Store::open(&home.store_folder(), donated_bytes)?),
@@ -197,7 +204,7 @@ impl Node {
             network.join(&invitation, &shared.participant.members())?;
         }
         node.tasks.spawn(control::serve(shared.clone())?);
-        node.tasks.spawn(shared.clone().keep_house());
+        node.tasks.spawn(shared.clone().keep_house(config.peers));
         for gateway in config.announce_to {
             node.tasks.spawn(providing::announce_over_http(gateway, router.announcements()));
         }
@@ -272,11 +279,13 @@ impl Shared {
     }
 
     /// Gives each subscription a task as other commands make them, and logs and saves changes among the members.
-    async fn keep_house(self: Arc<Self>) {
+    async fn keep_house(self: Arc<Self>, peers: Vec<Address>) {
         let client = Client::new(self.home.clone()).with_transport(self.participant.transport_for(Purpose::Own));
+        let client = client.with_peers(peers);
         let mut followed: BTreeMap<Name, AbortOnDropHandle<()>> = BTreeMap::new();
         let (mut members, mut was_reachable) = (BTreeMap::new(), None);
         loop {
+            let started = std::time::Instant::now();
             self.provide();
             followed.retain(|_, task| !task.is_finished());
             for subscription in self.home.subscriptions().unwrap_or_default() {
@@ -305,7 +314,7 @@ impl Shared {
             if std::mem::replace(&mut was_reachable, is_reachable) != is_reachable && is_reachable == Some(false) {
                 tracing::warn!("{}", Error::NotReachable);
             }
-            tokio::time::sleep(HOUSEKEEPING_INTERVAL).await;
+            tokio::time::sleep(HOUSEKEEPING_INTERVAL.max(started.elapsed() * HOUSEKEEPING_REST)).await;
         }
     }
 }

@@ -22,7 +22,7 @@ const HTTP_REPEAT: Duration = Duration::from_secs(600);
 
 /// The oldest first. An edition that was never published is not among them.
 fn published_editions(home: &Home) -> Vec<(Root, Access, RunFolder)> {
-    let mirrors = home.subscriptions().unwrap_or_default().into_iter().filter_map(|mirror| {
+    let mirrors = home.mirrors().unwrap_or_default().into_iter().filter_map(|mirror| {
         let state = mirror.state().ok().filter(|state| state.mirror.is_some_and(|mirror| mirror.is_published))?;
         Some((state.root, state.link.access, mirror.runs()))
     });
@@ -40,7 +40,10 @@ impl Shared {
         let newest: BTreeMap<_, _> =
             published_editions(&self.home).into_iter().map(|edition| (edition.0.publisher(), edition)).collect();
         for (publisher, (root, access, runs)) in newest {
-            let same = server.shelf.get(publisher).filter(|held| held.root.bytes() == root.bytes());
+            let same = server
+                .shelf
+                .get(publisher)
+                .filter(|held| held.root.hash() == root.hash() && !held.packs.are_replaced());
             has_news |= same.is_none();
             // One that is being replaced just now is there the next time.
             editions.extend(

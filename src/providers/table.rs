@@ -4,14 +4,11 @@
 //! that name it are swept away later. A prefix can match the wrong block, which costs a reader one request.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use redb::backends::FileBackend;
-use redb::{
-    Database, Durability, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction,
-};
+use redb::{Durability, ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -21,9 +18,10 @@ use crate::codec;
 use crate::error::Result;
 use crate::net::NodeId;
 use crate::splitfile::RunId;
-use crate::store::{database_failure, files};
+use crate::store::database::{Database, Outcome, file_opener};
 
-type Outcome<T> = Result<T, redb::Error>;
+const VERSION: u8 = 1;
+
 type Context = ([u8; 32], [u8; 16]);
 
 const HASHES: TableDefinition<u64, ()> = TableDefinition::new("hashes");
@@ -71,7 +69,6 @@ pub(crate) struct Changes {
 }
 
 pub(crate) struct Table {
-    folder: PathBuf,
     database: Database,
     /// The next key to try. It is held while changes are applied, whose keys are dead until the last transaction.
     next_key: Mutex<u32>,
@@ -98,41 +95,30 @@ fn remove_context(writing: &WriteTransaction, context: Context) -> Outcome<()> {
 
 impl Table {
     pub fn open(folder: &Path) -> Result<Self> {
-        files::create_folder(folder)?;
-        let backend = FileBackend::new(files::open_private(&folder.join("providers.redb"))?);
-        let database = Database::builder()
-            .set_cache_size(CACHE_BYTES)
-            .create_with_backend(backend)
-            .map_err(|error| database_failure(folder, error.into()))?;
-        let table = Self { folder: folder.to_owned(), database, next_key: Mutex::new(0) };
         // Opening the tables makes them.
-        table.write(Durability::Immediate, |writing| {
-            _ = (writing.open_table(HASHES)?, writing.open_table(RECORDS)?, writing.open_table(CONTEXTS)?);
-            _ = (writing.open_table(DEAD)?, writing.open_table(CHAINS)?);
+        let make_tables = |writing: &WriteTransaction, _| {
+            writing.open_table(HASHES)?;
+            writing.open_table(RECORDS)?;
+            writing.open_table(CONTEXTS)?;
+            writing.open_table(DEAD)?;
+            writing.open_table(CHAINS)?;
             Ok(())
-        })?;
-        Ok(table)
-    }
-
-    fn look<T>(&self, work: impl FnOnce(&redb::ReadTransaction) -> Outcome<T>) -> Result<T> {
-        let attempt = || work(&self.database.begin_read()?);
-        attempt().map_err(|error| database_failure(&self.folder, error))
+        };
+        let opener = file_opener(folder, "providers.redb");
+        let database = Database::open(folder, opener, CACHE_BYTES, VERSION, make_tables)?;
+        Ok(Self { database, next_key: Mutex::new(0) })
     }
 
     fn write<T>(&self, durability: Durability, work: impl FnOnce(&WriteTransaction) -> Outcome<T>) -> Result<T> {
-        let attempt = || {
-            let mut writing = self.database.begin_write()?;
+        self.database.write(|writing| {
             writing.set_durability(durability)?;
-            let outcome = work(&writing)?;
-            writing.commit()?;
-            Ok(outcome)
-        };
-        attempt().map_err(|error| database_failure(&self.folder, error))
+            work(writing)
+        })
     }
 
     /// Up to `limit` providers of a block.
     pub fn find(&self, id: BlockId, limit: usize, now: u64) -> Result<Vec<Provider>> {
-        self.look(|reading| {
+        self.database.read(|reading| {
             let (hashes, records, mut found) =
                 (reading.open_table(HASHES)?, reading.open_table(RECORDS)?, Vec::<Provider>::new());
             for row in hashes.range(prefix_of(&id)..=prefix_of(&id) | KEY_MASK)? {
@@ -150,7 +136,7 @@ impl Table {
     }
 
     pub(super) fn records(&self, publisher: NodeId) -> Result<BTreeMap<RunId, Record>> {
-        self.look(|reading| {
+        self.database.read(|reading| {
             let (contexts, records, mut all) =
                 (reading.open_table(CONTEXTS)?, reading.open_table(RECORDS)?, BTreeMap::new());
             for row in contexts.range(contexts_of(publisher))? {
@@ -163,7 +149,7 @@ impl Table {
     }
 
     pub(super) fn chains(&self) -> Result<Vec<(NodeId, ChainState)>> {
-        self.look(|reading| {
+        self.database.read(|reading| {
             let chains = reading.open_table(CHAINS)?;
             chains
                 .iter()?
@@ -176,7 +162,7 @@ impl Table {
 
     /// How many live hashes there are, and how many contexts.
     pub fn counts(&self) -> Result<(u64, u64)> {
-        self.look(|reading| {
+        self.database.read(|reading| {
             let dead = reading.open_table(DEAD)?.iter()?.map(|row| Ok(row?.1.value())).sum::<Outcome<u64>>()?;
             Ok((reading.open_table(HASHES)?.len()?.saturating_sub(dead), reading.open_table(RECORDS)?.len()?))
         })

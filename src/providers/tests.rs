@@ -19,7 +19,8 @@ use super::*;
 use crate::address::Address;
 use crate::block::{BlockId, BlockSink};
 use crate::codec;
-use crate::net::tests::{Conduct, World, address, id, key};
+use crate::net::simulated::Conduct;
+use crate::net::tests::{World, address, id, key};
 use crate::net::{Purpose, Service, Topic};
 use crate::root::{Lineage, Root};
 use crate::splitfile::{Listing, RunId, RunWriter};
@@ -48,7 +49,7 @@ impl Lab {
     }
 
     async fn start(&self, number: usize, policy: Option<IndexerPolicy>) -> Running {
-        let (node, path) = (&self.world.nodes[number], self.folder.path().join(number.to_string()));
+        let (node, path) = (&self.world.nodes[number].participant, self.folder.path().join(number.to_string()));
         node.server.change_greeter(|greeter| greeter.listening.as_mut().unwrap().indexes = policy.is_some());
         node.greet_all().await.unwrap();
         let (chain, indexer) =
@@ -71,6 +72,7 @@ impl Lab {
         let packs = Packs::open(runs.iter().map(|run| self.folder.path().join(run.id().to_string()))).unwrap().into();
         let root = Root::sign(&keys(), Lineage::FIRST, runs.clone(), b"", [0; 24]).unwrap();
         self.world.nodes[number]
+            .participant
             .server
             .provide(BTreeMap::from([(root.publisher(), Arc::new(Shelved { root, runs, packs }))]));
     }
@@ -82,7 +84,13 @@ impl Lab {
     }
 
     fn requests(&self, number: usize) -> u64 {
-        self.world.nodes[number].traffic().iter().find(|flow| flow.purpose == Purpose::Routing).unwrap().requests
+        self.world.nodes[number]
+            .participant
+            .traffic()
+            .iter()
+            .find(|flow| flow.purpose == Purpose::Routing)
+            .unwrap()
+            .requests
     }
 }
 
@@ -134,7 +142,7 @@ async fn an_indexer_follows_additions_metadata_removals_and_snapshots() {
     }
     let everything = Question::Advertisements { after: 0, before: u64::MAX };
     let (_, chain): (_, Vec<Bytes>) =
-        lab.world.peers(9).call(&address(1), Topic::Routing, &everything, 1).await.unwrap();
+        lab.world.peers().call(&address(1), Topic::Routing, &everything, 1).await.unwrap();
     sleep(SETTLE).await;
     assert!(
         chain.len() < 100 && indexer.find(1).await.len() == 1 && indexer.find(2).await.is_empty(),
@@ -160,7 +168,7 @@ async fn indexers_learn_from_each_other_split_the_publishers_and_are_all_asked()
     assert!(first.find(1).await.len() == 5 && shares[0] + shares[1] == 5 && !shares.contains(&0), "{shares:?}");
 
     lab.world.set([0], Conduct::Dead);
-    let reader = lab.world.peers(9);
+    let reader = lab.world.peers();
     crate::net::list_members(&reader, keys().public(), &[address(1)]).await;
     assert_eq!(find(&reader, &[run.first_block()]).await.unwrap().len(), 5);
 }
@@ -177,7 +185,7 @@ async fn an_announcement_is_relayed_once_and_only_a_members_is_taken() {
     let question =
         Question::Announce { announcement: mirror.announcements().borrow().clone().unwrap(), may_relay: true };
     for _ in 0..3 {
-        lab.world.peers(9).call::<()>(&address(1), Topic::Routing, &question, 1).await.unwrap();
+        lab.world.peers().call::<()>(&address(1), Topic::Routing, &question, 1).await.unwrap();
     }
     sleep(SETTLE).await;
     assert_eq!((indexer.find(1).await, lab.requests(1)), (vec![provider(2)], 3 + 1));
@@ -228,15 +236,18 @@ impl Lab {
     /// Has node 1 serve these advertisements, the newest first, and announce them.
     async fn serve(&self, script: &Scripted, indexer: &Running, number: u64, advertisements: &[&Bytes]) {
         *script.0.lock() = advertisements.iter().copied().cloned().collect();
-        let announcement =
-            Announcement { number, addresses: vec![address(1)], proof: self.world.nodes[1].server.greeter().proof() };
+        let announcement = Announcement {
+            number,
+            addresses: vec![address(1)],
+            proof: self.world.nodes[1].participant.server.greeter().proof(),
+        };
         indexer.router.hear(Signed::new(&key(1), announcement).bytes, &"").unwrap();
         sleep(SETTLE).await;
     }
 
     fn script(&self) -> Arc<Scripted> {
         let script = Arc::<Scripted>::default();
-        self.world.nodes[1].server.offer(Topic::Routing, Arc::downgrade(&script) as _);
+        self.world.nodes[1].participant.server.offer(Topic::Routing, Arc::downgrade(&script) as _);
         script
     }
 }
@@ -274,7 +285,7 @@ async fn a_bad_advertisement_is_refused_for_its_reason_and_changes_nothing() {
         (vec![delegated(1, u64::MAX)], Refusal::NotDelegated),
         (vec![delegated(7, 5)], Refusal::NotDelegated),
     ];
-    let (peers, known) = (lab.world.peers(9), Some(Position { number: 10, digest: first.digest() }));
+    let (peers, known) = (lab.world.peers(), Some(Position { number: 10, digest: first.digest() }));
     for ((advertisements, reason), number) in cases.into_iter().zip(20..) {
         lab.serve(&script, &indexer, number, &advertisements.iter().collect::<Vec<_>>()).await;
         assert_eq!(

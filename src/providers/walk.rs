@@ -74,7 +74,7 @@ impl Walk<'_> {
         {
             Ok(Ok((from, page))) if from == self.publisher => return Ok(page),
             Ok(Ok(_)) => "another node is there".to_owned(),
-            Ok(Err(why)) => why.0,
+            Ok(Err(why)) => why.to_string(),
             Err(_) => "too slow".to_owned(),
         };
         Err(Refusal::Unreachable(format!("{address}: {why}")))

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use ed25519_dalek::SigningKey;
+use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
 use crate::block::SealingKey;
@@ -35,7 +35,7 @@ impl Seed {
 /// What it takes to write one index.
 #[derive(Clone)]
 pub struct PublisherKeys {
-    pub(super) signing: SigningKey,
+    signing: SigningKey,
     text: [u8; 32],
     notes: [u8; 32],
 }
@@ -44,6 +44,11 @@ impl PublisherKeys {
     /// The index's identity.
     pub fn public(&self) -> PublicKey {
         PublicKey(self.signing.verifying_key().to_bytes())
+    }
+
+    /// The message must start with a domain of its own, so that it can pass for nothing else that this key signs.
+    pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
+        self.signing.sign(message).to_bytes()
     }
 
     /// Full access for readers.
@@ -76,6 +81,13 @@ impl PublisherKeys {
 /// An index's identity: the Ed25519 key that signs its roots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PublicKey(pub(crate) [u8; 32]);
+
+impl PublicKey {
+    pub(crate) fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        let verify = || VerifyingKey::from_bytes(&self.0)?.verify_strict(message, &Signature::from_slice(signature)?);
+        verify().is_ok()
+    }
+}
 
 impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

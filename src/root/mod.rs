@@ -12,7 +12,6 @@ use std::fmt;
 use bytes::Bytes;
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use ed25519_dalek::{Signature, Signer, VerifyingKey};
 pub(crate) use keys::IndexKey;
 pub use keys::{Access, PublicKey, PublisherKeys, Seed};
 pub use link::Link;
@@ -33,6 +32,12 @@ const OVERHEAD_BYTES: usize = 256;
 /// Counts an index's roots from 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Edition(pub u64);
+
+impl Edition {
+    pub(crate) fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
 
 impl fmt::Display for Edition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -73,12 +78,17 @@ impl Rank {
 /// A root's place in its index's history.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Lineage {
-    edition: Edition,
+    pub edition: Edition,
     previous: Option<RootHash>,
 }
 
 impl Lineage {
     pub const FIRST: Self = Self { edition: Edition(1), previous: None };
+
+    /// The place of a root that has this edition and follows no known root.
+    pub fn at(edition: Edition) -> Self {
+        Self { edition, previous: None }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,7 +112,7 @@ pub struct Root {
 /// A root's bytes, taken apart.
 struct Parts<'a> {
     signed: &'a [u8],
-    signature: Signature,
+    signature: &'a [u8; 64],
     version: u8,
     publisher: PublicKey,
     envelope: &'a [u8],
@@ -115,13 +125,7 @@ impl<'a> Parts<'a> {
         let mut reader = ByteReader(signed.strip_prefix(DOMAIN).ok_or(Error::BadSignature)?);
         let version = reader.byte()?;
         let (&publisher, envelope) = reader.0.split_first_chunk().ok_or(Error::BadSignature)?;
-        Ok(Self {
-            signed,
-            signature: Signature::from_bytes(signature),
-            version,
-            publisher: PublicKey(publisher),
-            envelope,
-        })
+        Ok(Self { signed, signature, version, publisher: PublicKey(publisher), envelope })
     }
 }
 
@@ -151,16 +155,15 @@ impl Root {
 
     fn sign_envelope(keys: &PublisherKeys, envelope: &[u8]) -> Bytes {
         let mut bytes = [DOMAIN, &[ENVELOPE_VERSION], &keys.public().0, envelope].concat();
-        bytes.extend(keys.signing.sign(&bytes).to_bytes());
+        bytes.extend(keys.sign(&bytes));
         bytes.into()
     }
 
     /// Checks a root against the key that it names. The caller must check that this is the key it wants.
     pub fn verify(bytes: Bytes) -> Result<Self> {
         let parts = Parts::of(&bytes)?;
-        let key = VerifyingKey::from_bytes(&parts.publisher.0).map_err(|_| Error::BadSignature)?;
-        key.verify_strict(parts.signed, &parts.signature).map_err(|_| Error::BadSignature)?;
-        Self::verified_before(bytes)
+        let is_signed = parts.publisher.has_signed(parts.signed, parts.signature);
+        if is_signed { Self::verified_before(bytes) } else { Err(Error::BadSignature) }
     }
 
     /// Reads a root that this machine verified before it stored it.
@@ -214,12 +217,7 @@ impl Root {
 
     /// The place of the edition after this one.
     pub(crate) fn next(&self) -> Lineage {
-        Lineage { edition: Edition(self.edition().0.saturating_add(1)), previous: Some(self.hash()) }
-    }
-
-    /// Whether this is `other`, or a later edition by a home that has `sent` it.
-    pub(crate) fn follows(&self, other: &Self, sent: &[RootHash]) -> bool {
-        self.bytes == other.bytes || (other.edition() < self.edition() && sent.contains(&other.hash()))
+        Lineage { edition: self.edition().next(), previous: Some(self.hash()) }
     }
 
     /// Who signed it.
@@ -290,7 +288,7 @@ mod tests {
     fn a_newer_format_asks_for_an_upgrade() {
         let (keys, _) = signed("docs", b"");
         let mut bytes = [DOMAIN, &[ENVELOPE_VERSION + 1], &keys.public().0, b"anything"].concat();
-        bytes.extend(keys.signing.sign(&bytes).to_bytes());
+        bytes.extend(keys.sign(&bytes));
         assert!(Root::verify(bytes.into()).unwrap_err().to_string().ends_with("upgrade spinney"));
     }
 

@@ -14,6 +14,8 @@ pub(crate) async fn copy_run<S: BlockSink>(
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<S> {
     let manifest = Manifest::read_run(listing, source).await?;
+    // So a copy takes no more disk than the listing said that it would.
+    ensure(manifest.ids().count() as u64 == listing.blocks(), "a manifest is not of the size that it says")?;
     let ids: Vec<_> = manifest.groups.iter().flat_map(Group::data).skip(manifest.listing_blocks).copied().collect();
     ensure(!ids.is_empty(), "a run is empty")?;
     let reads: Vec<_> = ids.chunks(BULK_READ_BLOCKS).map(|ids| source.read_blocks(ids)).collect();

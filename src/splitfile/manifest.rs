@@ -8,12 +8,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::group::{CHECK_BLOCKS, DATA_BLOCKS, Group, GroupEncoder};
-use crate::block::{BLOCK_BYTES, Block, BlockId, BlockSink};
+use crate::block::{BLOCK_BYTES, Block, BlockId, BlockSink, Slice};
 use crate::codec::{self, ByteReader};
 use crate::error::{Result, ensure};
 
 /// Each level lists about 500 times more than the one above, so two levels cover the largest run.
-const MAX_DEPTH: u8 = 3;
+pub(super) const MAX_DEPTH: u8 = 3;
 /// A run may have this many groups, which is 128 GiB of data.
 const MAX_GROUPS: usize = 1 << 18;
 
@@ -70,6 +70,11 @@ impl Listing {
         self.groups() / 31 + 2
     }
 
+    /// The group at the top, which in a run of one group is the run.
+    pub(crate) fn top(&self) -> &Group {
+        &self.top
+    }
+
     /// A block that whoever holds the run holds.
     pub(crate) fn first_block(&self) -> BlockId {
         self.top.ids()[0]
@@ -86,10 +91,31 @@ impl Listing {
     }
 }
 
+/// A group, and where the level above lists it.
+pub(super) struct ListedGroup {
+    pub group: Group,
+    /// One slice, or two if the group's ids cross the edge of a block. A run's top group has none.
+    pub listed_in: Vec<Slice>,
+}
+
 /// The groups that the data blocks of the level above list.
-pub(super) fn parse_level(blocks: &[Block]) -> Result<Vec<Group>> {
+pub(super) fn parse_level(blocks: &[Block]) -> Result<Vec<ListedGroup>> {
     let bytes: Vec<u8> = blocks.iter().map(|block| &block.bytes()[..]).collect::<Vec<_>>().concat();
-    codec::decode(ByteReader(&bytes).prefixed()?, "a manifest")
+    let mut reader = ByteReader(&bytes);
+    let groups: Vec<Group> = codec::decode(reader.prefixed()?, "a manifest")?;
+    // Each group takes a byte for its length, and its ids. The last one ends where the list does.
+    let size = |group: &Group| 1 + size_of_val(group.ids());
+    let mut end = bytes.len() - reader.0.len() - groups.iter().map(size).sum::<usize>();
+    let locate = |group: Group| {
+        let start = end;
+        end += size(&group);
+        let slice_of = |number: usize| {
+            let base = number * BLOCK_BYTES;
+            Slice::covering(blocks[number].id(), start.max(base) - base..end.min(base + BLOCK_BYTES) - base)
+        };
+        ListedGroup { group, listed_in: (start / BLOCK_BYTES..end.div_ceil(BLOCK_BYTES)).map(slice_of).collect() }
+    };
+    Ok(groups.into_iter().map(locate).collect())
 }
 
 /// Groups the blocks of one run as they arrive, and passes them on with their check blocks.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::future::join_all;
 use tokio::sync::OnceCell;
 
-use super::manifest::parse_level;
+use super::manifest::{ListedGroup, MAX_DEPTH, parse_level};
 use super::{Group, Listing};
 use crate::block::{BlockId, BlockSource, Slice, fill_gaps};
 use crate::error::{Result, ensure};
@@ -20,6 +20,10 @@ const SPARE_SIBLINGS: usize = 3;
 #[derive(Default)]
 pub(crate) struct Manifest {
     pub groups: Vec<Group>,
+    /// How many more groups the runs have, whose listings are lost.
+    pub unreachable_groups: u64,
+    /// For each group, the slices of the level above that list it.
+    listed_in: Vec<Vec<Slice>>,
     /// How many data blocks hold the listings themselves. In a lone run's groups they come first.
     pub(super) listing_blocks: usize,
     /// For each data block, the place of its group and its place in that group.
@@ -32,10 +36,31 @@ impl Manifest {
         Ok(Self::joined(runs.into_iter().collect::<Result<_>>()?))
     }
 
-    /// Leaves out the runs whose listings are lost, so that the others can still be mended.
-    async fn read_reachable(listings: &[Listing], source: &dyn BlockSource) -> Self {
-        let runs = join_all(listings.iter().map(|listing| Self::read_run(listing, source))).await;
-        Self::joined(runs.into_iter().flatten().collect())
+    /// Leaves out the groups whose listings are lost, so that the others can still be mended.
+    pub async fn read_reachable(listings: &[Listing], source: &dyn BlockSource) -> Self {
+        let read_run = async |listing: &Listing| {
+            let mut run = Self::default();
+            if run.descend(listing, source).await.is_err() {
+                run.unreachable_groups = listing.groups().saturating_sub(run.groups.len() as u64).max(1);
+            }
+            run
+        };
+        Self::joined(join_all(listings.iter().map(read_run).collect::<Vec<_>>()).await)
+    }
+
+    /// The slices that lead from the top of a listing to one of its groups, from the top down.
+    pub fn slices_leading_to(&self, group: &Group) -> Vec<Slice> {
+        let mut levels: Vec<Vec<Slice>> = Vec::new();
+        let mut members = vec![group.ids()[0]];
+        for _ in 0..MAX_DEPTH {
+            let groups = members.iter().filter_map(|id| self.places.get(id));
+            let mut slices: Vec<_> = groups.flat_map(|&(group, _)| &self.listed_in[group]).copied().collect();
+            slices.dedup();
+            members = slices.iter().map(Slice::block).collect();
+            members.dedup_by_key(|id| self.places.get(id).map(|&(group, _)| group));
+            levels.push(slices);
+        }
+        levels.into_iter().rev().flatten().collect()
     }
 
     /// The data and check blocks of every group.
@@ -47,35 +72,44 @@ impl Manifest {
         let mut whole = Self::default();
         for run in runs {
             whole.listing_blocks += run.listing_blocks;
-            whole.add(run.groups);
+            whole.unreachable_groups += run.unreachable_groups;
+            whole.add(
+                run.groups.into_iter().zip(run.listed_in).map(|(group, listed_in)| ListedGroup { group, listed_in }),
+            );
         }
         whole
     }
 
-    fn add(&mut self, groups: Vec<Group>) {
-        for group in groups {
+    fn add(&mut self, groups: impl IntoIterator<Item = ListedGroup>) {
+        for ListedGroup { group, listed_in } in groups {
             self.places.extend(group.data().iter().enumerate().map(|(place, &id)| (id, (self.groups.len(), place))));
             self.groups.push(group);
+            self.listed_in.push(listed_in);
         }
     }
 
     pub(super) async fn read_run(listing: &Listing, source: &dyn BlockSource) -> Result<Self> {
-        listing.check()?;
         let mut run = Self::default();
-        let mut level = vec![listing.top.clone()];
+        run.descend(listing, source).await.map(|()| run)
+    }
+
+    /// Adds a run's groups, level by level.
+    async fn descend(&mut self, listing: &Listing, source: &dyn BlockSource) -> Result<()> {
+        listing.check()?;
+        let mut level = vec![ListedGroup { group: listing.top.clone(), listed_in: Vec::new() }];
         for _ in 0..listing.depth {
-            let ids: Vec<_> = level.iter().flat_map(Group::data).copied().collect();
+            let ids: Vec<_> = level.iter().flat_map(|listed| listed.group.data()).copied().collect();
             ensure(ids.len() as u64 <= listing.most_blocks_in_a_level(), "a manifest is larger than it says")?;
             // So the memory that a listing takes is no more than what its publisher has stored.
             ensure(ids.iter().collect::<HashSet<_>>().len() == ids.len(), "a manifest repeats a block")?;
-            run.add(level);
-            let blocks = Mending { source, manifest: &run }.read_blocks(&ids).await?;
+            self.add(level);
+            let blocks = Mending { source, manifest: self }.read_blocks(&ids).await?;
             level = parse_level(&blocks)?;
             ensure(!level.is_empty(), "a manifest is empty")?;
-            run.listing_blocks += blocks.len();
+            self.listing_blocks += blocks.len();
         }
-        run.add(level);
-        Ok(run)
+        self.add(level);
+        Ok(())
     }
 
     /// Rebuilds slices of data blocks. Those of one group and range are rebuilt together.

@@ -108,6 +108,14 @@ pub(crate) fn commit(draft: NamedTempFile, path: &Path) -> Result<()> {
     sync_folder(folder_of(path))
 }
 
+/// Moves a file that is on disk already into a folder, for good.
+pub(crate) fn move_to(from: &Path, to: &Path) -> Result<()> {
+    create_folder(folder_of(to))?;
+    take(Step::SyncFile, from, || File::open(from)?.sync_all())?;
+    take(Step::RenameFrom(from), to, || fs::rename(from, to))?;
+    sync_folder(folder_of(to))
+}
+
 pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
     take(Step::SyncFolder, folder, || File::open(folder)?.sync_all())
 }
@@ -172,7 +180,7 @@ pub(crate) fn load_or_create<T: Versioned>(path: &Path, create: impl FnOnce() ->
     )
 }
 
-/// An exclusive lock. The system frees it when the process ends, however it ends.
+/// A lock on a file. The system frees it when the process ends, however it ends.
 pub(crate) struct Lock {
     file: File,
 }
@@ -198,6 +206,13 @@ impl Lock {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => Err(cause).at(path),
         }
+    }
+
+    /// Waits for a lock that any number may hold, and that keeps out only the exclusive kind.
+    pub fn share(path: &Path) -> Result<Self> {
+        let file = Self::open(path)?;
+        file.lock_shared().at(path)?;
+        Ok(Self { file })
     }
 
     pub fn wait(path: &Path) -> Result<Self> {

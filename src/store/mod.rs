@@ -2,6 +2,7 @@
 
 mod cache;
 pub(crate) mod car;
+pub(crate) mod database;
 mod donated;
 #[cfg(test)]
 pub(crate) mod faults;
@@ -10,18 +11,20 @@ pub(crate) mod files;
 pub(crate) mod hostile;
 mod pack;
 mod shelf;
-mod slots;
-mod tables;
-#[cfg(test)]
-mod tests;
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
 pub(crate) use cache::Cached;
-pub(crate) use donated::{Claim, Expiry, database_failure};
+#[cfg(any(test, feature = "internals"))]
+pub use donated::{BlockPool, SimulatedDisk};
+pub(crate) use donated::{Deposit, SweepRules, Swept, UploadKind};
 pub use donated::{Holding, Store, Usage};
 pub(crate) use pack::{PackWriter, Packs};
 pub(crate) use shelf::{Shelf, Shelved};
-#[cfg(any(test, feature = "internals"))]
-pub use slots::BlockPool;
+
+use crate::block::{BlockSource, Slice};
 
 /// Runs work that waits for a disk or keeps a core busy, off the threads that answer the network.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -30,5 +33,16 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop the caller.
         Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// A source that gives way to other tasks before each read, so that a long copy from disk can be interrupted.
+pub(crate) struct Yielding(pub Arc<dyn BlockSource>);
+
+#[async_trait]
+impl BlockSource for Yielding {
+    async fn read(&self, slices: &[Slice]) -> Vec<Option<Bytes>> {
+        tokio::task::yield_now().await;
+        self.0.read(slices).await
     }
 }

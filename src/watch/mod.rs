@@ -58,15 +58,21 @@ impl Client {
     pub async fn watch(
         &self,
         name: &Name,
-        update: Update,
+        mut update: Update,
         listener: impl Fn(Event<'_>) + Send + Sync + 'static,
         stop: impl Future<Output = ()>,
     ) -> Result<UpdateReport> {
         let (index, listener, stop) = (self.home().index(name), Listener(Arc::new(listener)), stop.shared());
         index.check(&update)?;
         let _lock = index.lock_for("watch")?;
-        let (publisher, mut update, mut total) =
-            (Publisher::new(self.clone(), index.clone(), listener.clone()), update, UpdateReport::default());
+        if self.mend(name).await.is_err() {
+            // The damaged runs' documents are read again in one edition, so that none goes out without them.
+            let (own, own_update) = (index.clone(), update.clone());
+            blocking(move || own.update(&own_update, &())).await?;
+            update = Update { allow_empty: update.allow_empty, ..Update::default() };
+        }
+        let publisher = Publisher::new(self.clone(), index.clone(), listener.clone());
+        let mut total = UpdateReport::default();
         let editing = async {
             let mut is_under_way = false;
             loop {

@@ -19,6 +19,7 @@ mod watching;
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::Path;
 use std::time::Duration;
 
 use rand::rngs::StdRng;
@@ -56,6 +57,15 @@ fn large_corpus(sandbox: &Sandbox) -> String {
         "{}/pages.jsonl",
         folder(sandbox, "corpus", &[("pages.jsonl", &(0..4000).map(&mut line).collect::<String>())])
     )
+}
+
+/// The size of all the files under a folder.
+fn bytes_in(folder: &Path) -> u64 {
+    let size_of = |entry: fs::DirEntry| match entry.metadata().unwrap() {
+        metadata if metadata.is_dir() => bytes_in(&entry.path()),
+        metadata => metadata.len(),
+    };
+    fs::read_dir(folder).unwrap().map(|entry| size_of(entry.unwrap())).sum()
 }
 
 fn urls(result: &Value) -> Vec<&str> {

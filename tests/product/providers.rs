@@ -11,7 +11,7 @@ use spinney::operating::NodeId;
 use spinney::{Address, Client, Home, Query, SearchOptions};
 use spinney_simulations::User;
 
-use crate::{assert_refused, eventually, folder, found, http, large_corpus, lines, sandbox, user_with};
+use crate::{assert_refused, bytes_in, eventually, folder, found, http, large_corpus, lines, sandbox, user_with};
 
 const QUERIES: [&str; 6] = ["w17", "w90 w200", "\"w1 w2\" -w3", "w1234*", "w4000 OR w9000", "absent"];
 
@@ -196,7 +196,7 @@ fn a_car_file_carries_an_index_and_a_damaged_one_imports_nothing() {
     {
         fs::write(&other, damaged).unwrap();
         assert_refused(reader.run(&["import", &other]), &["cannot be imported"]);
-        assert_eq!(fs::read_dir(reader.home()).unwrap().count(), 0);
+        assert_eq!(bytes_in(reader.home()), 0);
     }
     assert_eq!(reader.json(&["import", &car]).unwrap()["blocks"], cids(&publisher, "docs").len());
     reader.json(&["subscribe", &link]).unwrap();

@@ -11,14 +11,13 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use serde::Deserialize;
 use spinney::blocks::{BLOCK_BYTES, BlockSource, Slice};
-use spinney::internals::{NamedIndex, rank};
+use spinney::internals::{Conduct, Links, NamedIndex, address_of, rank};
 use spinney::operating::Group;
 use spinney::searching::{Cost, Snapshot};
 use spinney::{SearchOptions, Target};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::fixture::{Fixture, LIMIT};
-use super::wires::{Conduct, Links, address_of};
 use super::world::{World, simulate};
 use super::{Plot, Report};
 use crate::Samples;
@@ -222,7 +221,7 @@ async fn faults(world: World<'_>, lying: usize, stalling: usize, max_slowdown: f
     let (_, reader) = world.subscriber(&world.publish().await?).await?;
     let healthy = world.search(&reader, &[], usize::MAX).await?;
     let conducts = std::iter::repeat_n(Conduct::Lying, lying).chain(std::iter::repeat_n(Conduct::Stalling, stalling));
-    world.shuffled().into_iter().zip(conducts).for_each(|(host, conduct)| world.set_conduct(host, conduct));
+    world.shuffled().into_iter().zip(conducts).for_each(|(host, conduct)| world.network.set_conduct(host, conduct));
     let faulty = world.search(&reader, &[], usize::MAX).await?;
     report.header(&["Network", "Searches that were right", "ms, median / 95th percentile"]);
     for (label, costs) in [("Healthy", &healthy), ("With faults", &faulty)] {
@@ -252,14 +251,14 @@ async fn partition(
         followers.push(reader.searcher(&SearchOptions::uncached([])).await?.into_only()?);
         cut_off.extend((number % 2 == 1).then_some(host));
     }
-    let set_side = |side| cut_off.iter().for_each(|&host| world.wires.0.lock().hosts[host].side = side);
+    let set_side = |side| cut_off.iter().for_each(|&host| world.network.set_side(host, side));
     let drama = async {
-        set_side(true);
+        set_side(1);
         sleep(length / 2).await;
         world.fixture.add_page()?;
         let published = (Instant::now(), world.publish().await?.min_edition);
         sleep(length / 2).await;
-        set_side(false);
+        set_side(0);
         Ok((published, Instant::now()))
     };
     let follow = async |follower: &mut spinney::searching::OpenIndex| {

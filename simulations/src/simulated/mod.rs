@@ -3,18 +3,17 @@
 mod experiments;
 mod fixture;
 mod plot;
-mod wires;
 mod world;
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use spinney::internals::Links;
 
 use self::experiments::Experiment;
 use self::fixture::Fixture;
 pub use self::plot::Plot;
-use self::wires::Links;
 
 /// One simulation and the bounds that it must keep, as a TOML file gives them.
 #[derive(Deserialize)]

@@ -1,39 +1,27 @@
 //! A simulated network of real participants, with the publisher and readers that use it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use rand::RngExt;
 use rand::seq::SliceRandom;
-use spinney::internals::{BlockPool, Participant, Setup, Store};
-use spinney::operating::{Group, NodeId, Policy, Purpose, Rates};
+use spinney::internals::{Conduct, Links, SimulatedNetwork, SimulatedNode, address_of};
+use spinney::operating::{Group, Policy, Purpose};
 use spinney::searching::Cost;
 use spinney::{Client, Home, Invitation, Link, SearchOptions, Target};
-use tokio::task::JoinHandle;
 
 use super::fixture::{Fixture, LIMIT};
-use super::wires::{Conduct, Links, Wires, address_of};
 
 const QUOTA_BYTES: u64 = 4 << 30;
 /// The time between a reader's searches.
 const THINKING_TIME: Duration = Duration::from_secs(30);
 
-pub struct Node {
-    pub id: NodeId,
-    pub store: Arc<Store>,
-    participant: Arc<Participant>,
-    task: Option<JoinHandle<()>>,
-}
-
 pub struct World<'a> {
     pub fixture: &'a Fixture,
-    pub wires: Arc<Wires>,
+    pub network: SimulatedNetwork,
     /// The living, by host.
-    pub nodes: BTreeMap<usize, Node>,
+    pub nodes: BTreeMap<usize, SimulatedNode>,
     invitation: Invitation,
-    pool: BlockPool,
     /// How often nodes do their chores. Without one they do none, and so mend nothing.
     tick: Option<Duration>,
     /// The traffic of the dead, for repair and for greetings.
@@ -54,17 +42,14 @@ impl<'a> World<'a> {
         tick: Option<Duration>,
         seed: u64,
     ) -> Result<Self> {
-        let (wires, invitation, homes) =
-            (Wires::new(links, seed), Invitation::new(Vec::new()), tempfile::tempdir_in(fixture.folder.path())?);
         let mut world = Self {
             fixture,
-            wires,
+            network: SimulatedNetwork::new(links, seed),
             nodes: BTreeMap::new(),
-            invitation,
-            pool: BlockPool::default(),
+            invitation: Invitation::new(Vec::new()),
             tick,
             past_bytes: [0; 2],
-            homes,
+            homes: tempfile::tempdir_in(fixture.folder.path())?,
         };
         for _ in 0..nodes {
             world.add_node().await?;
@@ -75,7 +60,7 @@ impl<'a> World<'a> {
     /// The living nodes' hosts, shuffled.
     pub fn shuffled(&self) -> Vec<usize> {
         let mut hosts: Vec<_> = self.nodes.keys().copied().collect();
-        hosts.shuffle(&mut self.wires.0.lock().rng);
+        self.network.random(|rng| hosts.shuffle(rng));
         hosts
     }
 
@@ -84,63 +69,46 @@ impl<'a> World<'a> {
     }
 
     pub async fn add_node(&mut self) -> Result<()> {
-        let ((host, transport), store) = (self.wires.add_host(), Arc::new(Store::in_memory(&self.pool, QUOTA_BYTES)?));
-        let (id, invitation) = (transport.local_id(), self.invitation());
-        let seed = self.wires.0.lock().rng.random();
-        let setup = Setup {
-            transport,
-            store: store.clone(),
-            invitation,
-            members: Vec::new(),
-            address: address_of(host),
-            is_advertised: false,
-            indexes: false,
-            rates: Rates::default(),
-            policy: Policy { tick: self.tick.unwrap_or(Duration::MAX), ..Policy::default() },
-            seed,
-        };
-        let mut node = Node { id, store, participant: Arc::new(Participant::new(setup)?), task: None };
-        self.wires.0.lock().hosts[host].handler = Some(node.participant.handler());
+        let policy = Policy { tick: self.tick.unwrap_or(Duration::MAX), ..Policy::default() };
+        let mut node = self.network.add_node(self.invitation(), QUOTA_BYTES, policy)?;
         if !self.nodes.is_empty() {
             node.participant.greet_all().await?;
         }
-        let participant = node.participant.clone();
-        node.task = self.tick.map(|_| tokio::spawn(async move { participant.run().await }));
-        self.nodes.insert(host, node);
+        if self.tick.is_some() {
+            node.start_chores();
+        }
+        self.nodes.insert(node.host, node);
         Ok(())
-    }
-
-    pub fn set_conduct(&self, host: usize, conduct: Conduct) {
-        self.wires.0.lock().hosts[host].conduct = conduct;
     }
 
     pub fn kill(&mut self, host: usize) {
         let Some(node) = self.nodes.remove(&host) else { return };
-        self.past_bytes = [0, 1].map(|kind| self.past_bytes[kind] + node.bytes()[kind]);
-        node.task.iter().for_each(JoinHandle::abort);
-        let host = &mut self.wires.0.lock().hosts[host];
-        (host.conduct, host.handler) = (Conduct::Dead, None);
+        self.past_bytes = [0, 1].map(|kind| self.past_bytes[kind] + upkeep_bytes_of(&node)[kind]);
     }
 
     /// All the bytes that nodes have moved for audits and repairs, and for greetings.
     pub fn upkeep_bytes(&self) -> [u64; 2] {
-        [0, 1].map(|kind| self.past_bytes[kind] + self.nodes.values().map(|node| node.bytes()[kind]).sum::<u64>())
+        [0, 1].map(|kind| {
+            self.past_bytes[kind] + self.nodes.values().map(|node| upkeep_bytes_of(node)[kind]).sum::<u64>()
+        })
     }
 
     /// Publishes the fixture's newest edition from a host that then goes away.
     pub async fn publish(&self) -> Result<Link> {
-        let (host, transport) = self.wires.add_host();
+        let host = self.network.add_host();
+        let transport = self.network.transport(host);
         let publisher = Client::new(self.fixture.home.clone()).with_transport(transport);
         _ = publisher.leave(true).await;
         publisher.join(&self.invitation.through(self.nodes.keys().copied().take(3).map(address_of).collect())).await?;
         let link = publisher.publish(&self.fixture.name, &|_, _| {}).await?.link;
-        self.set_conduct(host, Conduct::Dead);
+        self.network.set_conduct(host, Conduct::Dead);
         Ok(link)
     }
 
     /// A new reader whose connections stay open, as they do with a node running, and its host.
     pub fn reader(&self) -> Result<(usize, Client)> {
-        let (host, transport) = self.wires.add_host();
+        let host = self.network.add_host();
+        let transport = self.network.transport(host);
         Ok((host, Client::new(Home::open(self.homes.path().join(host.to_string()))?).with_transport(transport)))
     }
 
@@ -184,13 +152,12 @@ impl<'a> World<'a> {
     }
 }
 
-impl Node {
-    fn bytes(&self) -> [u64; 2] {
-        let flow = |purpose| self.participant.traffic().into_iter().find(|flow| flow.purpose == purpose);
-        // A node counts repair when it asks, and greetings when it answers too.
-        [
-            flow(Purpose::Repair).map_or(0, |flow| flow.sent_bytes + flow.received_bytes),
-            flow(Purpose::Members).map_or(0, |flow| flow.sent_bytes),
-        ]
-    }
+/// What a node has moved for audits and repairs, and for greetings.
+fn upkeep_bytes_of(node: &SimulatedNode) -> [u64; 2] {
+    let flow = |purpose| node.participant.traffic().into_iter().find(|flow| flow.purpose == purpose);
+    // A node counts repair when it asks, and greetings when it answers too.
+    [
+        flow(Purpose::Repair).map_or(0, |flow| flow.sent_bytes + flow.received_bytes),
+        flow(Purpose::Members).map_or(0, |flow| flow.sent_bytes),
+    ]
 }

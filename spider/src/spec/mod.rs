@@ -164,6 +164,11 @@ impl SourceSpec {
         matches!(&self.location, Location::Path(path) | Location::Evm { config: path, .. } if !path.exists())
     }
 
+    /// Where it is, if it is a folder or a file.
+    pub fn path(&self) -> Option<&std::path::Path> {
+        if let Location::Path(path) = &self.location { Some(path) } else { None }
+    }
+
     /// Whether it can be scanned again. Standard input cannot.
     pub fn is_repeatable(&self) -> bool {
         self.location != Location::StandardInput

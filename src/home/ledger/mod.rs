@@ -6,6 +6,7 @@
 mod version_1;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use roaring::RoaringTreemap;
@@ -103,6 +104,19 @@ fn overlaid(given: &Options, remembered: &Options) -> Options {
         refresh: given.refresh.or(remembered.refresh),
         allow: overlaid_list(&given.allow, &remembered.allow),
     }
+}
+
+/// The recovered source whose options and tags a file or folder takes over, so that its URLs and what it leaves out stay
+/// the same: the one of the same name, or any if they all agree.
+fn predecessor_of<'a>(spec: &SourceSpec, replaced: &'a [SourceState]) -> Option<&'a SourceState> {
+    let name = spec.path()?.file_name();
+    let mut candidates: Vec<_> = replaced.iter().filter(|old| old.spec.path().is_some()).collect();
+    if candidates.iter().any(|old| old.spec.path().and_then(Path::file_name) == name) {
+        candidates.retain(|old| old.spec.path().and_then(Path::file_name) == name);
+    }
+    let first = *candidates.first()?;
+    let agrees = |old: &&SourceState| old.spec.options() == first.spec.options() && old.tags == first.tags;
+    candidates.iter().all(agrees).then_some(first)
 }
 
 impl SourceState {
@@ -232,7 +246,7 @@ impl Ledger {
                 return Err(Error::NoSuchSource(dropped.to_string()));
             }
         }
-        self.forget_missing_recovered(update);
+        let replaced = self.forget_missing_recovered(update);
         if update.readmit.is_some() {
             self.sources.iter_mut().for_each(|source| source.cursor = Cursor::default());
         }
@@ -240,7 +254,13 @@ impl Ledger {
         let mut named = Vec::new();
         for source in &update.sources {
             for part in SourceSpec::parse(source, Options::default())?.parts()? {
-                let place = self.place_of(&part).unwrap_or_else(|| self.add_source(part.clone(), Vec::new(), false));
+                let place = match (self.place_of(&part), predecessor_of(&part, &replaced)) {
+                    (Some(place), _) => place,
+                    (None, Some(old)) => {
+                        self.add_source(part.with_options(old.spec.options().clone())?, old.tags.clone(), false)
+                    }
+                    (None, None) => self.add_source(part.clone(), Vec::new(), false),
+                };
                 self.reconfigure(place, &part, update)?;
                 named.push(self.sources[place].id);
             }
@@ -264,11 +284,12 @@ impl Ledger {
         Ok(())
     }
 
-    /// On a new machine, the sources that are named stand in for recovered files that it does not have.
-    fn forget_missing_recovered(&mut self, update: &Update) {
+    /// On a new machine, the sources that are named stand in for recovered files that it does not have. Gives those.
+    fn forget_missing_recovered(&mut self, update: &Update) -> Vec<SourceState> {
         let is_replaced =
             |source: &mut SourceState| !update.sources.is_empty() && source.is_recovered && source.spec.is_missing();
-        let gone: Vec<_> = self.sources.extract_if(.., is_replaced).map(|source| source.id).collect();
+        let replaced: Vec<_> = self.sources.extract_if(.., is_replaced).collect();
+        let gone: Vec<_> = replaced.iter().map(|source| source.id).collect();
         let unclaimed: Vec<_> = self
             .register
             .iter()
@@ -278,6 +299,19 @@ impl Ledger {
         unclaimed
             .into_iter()
             .for_each(|(url, entry)| self.register.put(url, Entry { source: SourceId::NONE, ..entry }));
+        replaced
+    }
+
+    /// Each source as a user would name it, with its base URL.
+    pub fn describe_sources(&self) -> String {
+        let describe = |source: &SourceState| match &source.spec.options().base_url {
+            Some(base) => format!("{} with --base-url {base}", source.spec.whole()),
+            None => source.spec.whole().to_string(),
+        };
+        let mut sources: Vec<_> =
+            self.sources.iter().filter(|source| source.spec.is_repeatable()).map(describe).collect();
+        sources.dedup();
+        sources.join(", ")
     }
 
     /// A config may have gained or lost contracts since it was last read.
