@@ -90,7 +90,8 @@ pub enum Error {
     NoSeed,
     #[error(
         "{unclaimed} of the {recovered} recovered documents are in none of the sources, which were {sources}; name each \
-         where it is now, with the same --base-url. Only --allow-empty would remove those {unclaimed}"
+         where it is now, with the same --base-url. If those {unclaimed} were deleted on purpose, confirm that with \
+         --allow-empty"
     )]
     UnclaimedDocuments { unclaimed: u64, recovered: u64, sources: String },
     #[error(

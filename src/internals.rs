@@ -1,5 +1,7 @@
 //! Ways in for simulations, benchmarks and fuzzing, behind the feature `internals`. None of it is public API.
 
+use std::collections::HashSet;
+
 use crate::block::BlockId;
 use crate::error::Result;
 use crate::home::{Home, Name};
@@ -9,7 +11,8 @@ use crate::net::NodeId;
 pub use crate::net::simulated::{Conduct, Links, SimulatedNetwork, SimulatedNode, StoppedNode, address_of};
 pub use crate::net::{Handler, NoAnswer, Participant, Reply, Setup, Transport, dialer};
 use crate::providers::{Changes, Table};
-use crate::root::{Access, Lineage, Link, Root, Seed};
+pub use crate::root::Root;
+use crate::root::{Access, Edition, Lineage, Link, Seed};
 pub use crate::search::{NamedIndex, rank, search};
 use crate::splitfile::{Group, RunId, RunWriter};
 pub use crate::store::{BlockPool, SimulatedDisk, Store};
@@ -33,6 +36,13 @@ pub fn hollow_mirror(home: &Home, name: &Name, runs: usize, groups_each: usize) 
     let link =
         Link { publisher: keys.public(), access: Access::Verify, min_edition: root.edition(), addresses: Vec::new() };
     mirror.hold_whole(Some(&link), &root, true).map(|()| made)
+}
+
+/// The edition of the root that wins, and whether these blocks are enough to read it. No run may have more than a group.
+pub fn newest_edition_on_disks(roots: &[Root], blocks: &HashSet<BlockId>) -> Option<(Edition, bool)> {
+    let newest = roots.iter().max_by_key(|root| root.rank())?;
+    let has_enough = |group: &Group| group.ids().iter().filter(|id| blocks.contains(id)).count() >= group.data().len();
+    Some((newest.edition(), newest.manifest().iter().all(|run| run.groups() == 1 && has_enough(run.top()))))
 }
 
 /// The database of an indexer that is not running.

@@ -5,6 +5,7 @@ mod commands;
 mod corpus;
 mod delay;
 mod editions;
+mod histories;
 mod indexer;
 mod load;
 mod local;
@@ -79,6 +80,14 @@ enum Benchmark {
     },
     /// Run these scenarios in virtual time, or with none all of them, which also writes docs/simulations.md
     Simulate { scenarios: Vec<PathBuf> },
+    /// Run random histories of two networks and two homes of one key, and check that nothing is lost
+    Histories {
+        #[arg(default_value_t = 10_000)]
+        count: u64,
+        /// The seed of the first. Each next one has the next
+        #[arg(long, default_value_t = 0)]
+        from: u64,
+    },
     /// Ingest, disk and look-ups of an indexer at ten million hashes
     Indexer,
     /// Time from a save to a hit while the corpus is backfilled, and the cost of an idle watcher
@@ -113,6 +122,7 @@ fn main() -> Result<()> {
         Benchmark::Editions { corpus } => editions::run(&sandbox()?, &corpus),
         Benchmark::Load { corpus, seconds } => load::run(&sandbox()?, &corpus, Duration::from_secs(seconds)),
         Benchmark::Simulate { scenarios } => scenarios::run(scenarios),
+        Benchmark::Histories { count, from } => histories::run(from..from.saturating_add(count)),
         Benchmark::Indexer => indexer::run(&sandbox()?),
         Benchmark::Watch { corpus } => watch::run(&sandbox()?, &corpus),
         Benchmark::Local(Corpora { corpora }) => local::run(sandbox, &corpora, docs),

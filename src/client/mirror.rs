@@ -101,6 +101,9 @@ impl Client {
             return Err(Error::NoSuchName { what: "mirror", name: name.to_string() });
         }
         let _lock = mirror.lock_runs().await?;
+        if mirror.state().is_ok_and(|state| state.mirror.is_none()) {
+            return files::remove(&mirror.runs().0).map(|()| true);
+        }
         let is_subscribed = mirror
             .state()
             .is_ok_and(|state| state.mirror.is_some_and(|mirror| mirror.is_subscribed && mirror.is_published));

@@ -15,6 +15,8 @@ mod recovery;
 mod remote;
 mod searcher;
 mod subscriber;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

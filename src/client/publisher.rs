@@ -156,7 +156,11 @@ impl Client {
         let ancestor = previous.filter(|it| it.hash() != root.hash() && sent.roots.contains(&it.hash()));
         let (placed_root, mut placed) = match (futures::join!(attempt.place(&root, &*blocks), find_mirrors).0, ancestor)
         {
-            (Err(Error::NoRoom(why)), Some(published)) => attempt.place_interim(published, why).await?,
+            (Err(Error::NoRoom(why)), Some(published)) => match attempt.place_interim(published, why.clone()).await {
+                // The runs that it would keep are lost, so only more room leads out.
+                Err(Error::Missing(_)) => return Err(Error::NoRoom(why)),
+                outcome => outcome?,
+            },
             (outcome, _) => (root.clone(), outcome.map_err(|error| index.explain_damage(error))?),
         };
         self.tell_node_to_provide().await;

@@ -270,6 +270,8 @@ impl Remote {
 
     /// Fetches again what is damaged of the edition that is held.
     async fn mend(&mut self) -> Result<()> {
+        // What cannot be removed now is tried again after the next poll.
+        self.subscription.iter().for_each(|subscription| _ = subscription.remove_leftovers());
         let root = self.held.root.clone();
         let is_damaged = match self.subscription.clone().filter(|_| self.held.is_whole) {
             Some(mirror) => {

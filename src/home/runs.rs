@@ -92,6 +92,12 @@ impl RunFolder {
         files::remove_others(&self.0, &packs)
     }
 
+    /// Whether it holds anything but the packs of these runs.
+    pub fn has_others(&self, runs: &[Listing]) -> Result<bool> {
+        let packs: Vec<_> = runs.iter().map(|listing| self.pack_path(listing)).collect();
+        Ok(files::entries(&self.0)?.iter().any(|path| !packs.contains(path)))
+    }
+
     /// Fetches the runs that are not here, and mends those that are damaged. `progress` hears how many bytes of data
     /// blocks are here, and how many there are.
     pub async fn copy(

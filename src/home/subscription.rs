@@ -233,9 +233,30 @@ impl Subscription {
         files::save_hint(&self.folder.join("members"), &Members { listed, members: roster.members() });
     }
 
-    /// Whether a copy was begun under this name, and never finished.
+    /// Whether it has runs and is no mirror, because the start or the end of one was interrupted.
     pub fn is_unfinished(&self) -> bool {
-        !self.exists() && self.runs().0.exists()
+        !self.is_mirror() && self.runs().0.exists()
+    }
+
+    /// Removes what a crash has left of editions other than the one that is held, unless a copy is under way.
+    pub fn remove_leftovers(&self) -> Result<()> {
+        let layers = self.folder.join("layers");
+        let has_leftovers = |state: State| match state.mirror {
+            Some(_) => Ok::<_, Error>(layers.exists() || self.runs().has_others(state.root.manifest())?),
+            None => Ok(files::entries(&layers)?.len() > 1),
+        };
+        if !has_leftovers(self.state()?)? {
+            return Ok(());
+        }
+        let Some(_runs_lock) = Lock::try_take(&self.folder.join("runs.lock"))? else { return Ok(()) };
+        let _lock = self.lock()?;
+        files::sync_folder(&self.folder)?;
+        let State { root, mirror, .. } = self.state()?;
+        if mirror.is_none() {
+            return files::remove_others(&layers, &[self.layers_path(&root)]);
+        }
+        self.runs().keep_only(root.manifest())?;
+        files::remove(&layers)
     }
 
     pub fn remove(&self) -> Result<()> {

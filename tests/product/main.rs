@@ -3,6 +3,8 @@
 
 mod architecture;
 mod bad_input;
+mod damage;
+mod dead_ends;
 mod editions;
 mod forgetting;
 mod format_1;

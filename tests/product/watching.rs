@@ -155,3 +155,42 @@ fn new_options_and_a_recovery_are_applied_source_by_source() {
     let _watcher = Watcher::start(&sandbox, &heir, &[]);
     eventually(|| found(&heir, "badger OR marten") == ["c.txt", "d.txt"]);
 }
+
+#[test]
+fn a_watcher_that_changes_networks_takes_all_its_runs_along() {
+    let sandbox = sandbox();
+    let (_nodes, invitation) = sandbox.network(1).unwrap();
+    let (other, reader) = (sandbox.user("other"), sandbox.user("reader"));
+    let other_node = other.node(&[]).unwrap();
+    let publisher = user_with(&sandbox, &[("a.txt", "badger one")]);
+    let link = publisher.publish(&invitation, "docs").unwrap();
+    let watcher = Watcher::start(&sandbox, &publisher, &[]);
+    folder(&sandbox, "site", &[("b.txt", "badger two")]);
+    eventually(|| watcher.lines().iter().any(|line| line["event"] == "published"));
+
+    publisher.json(&["leave"]).unwrap();
+    publisher.json(&["join", &other.invitation().unwrap()]).unwrap();
+    folder(&sandbox, "site", &[("c.txt", "badger three")]);
+    let link = link.parse::<spinney::Link>().unwrap();
+    let link = spinney::Link { addresses: vec![other_node.address.parse().unwrap()], ..link }.to_string();
+    eventually(|| reader.json(&["search", "--index", &link, "badger"]).is_ok_and(|result| result["total"] == 3));
+}
+
+#[test]
+fn small_saves_ride_in_the_root_and_take_no_blocks() {
+    let sandbox = sandbox();
+    let ((_nodes, invitation), reader) = (sandbox.network(1).unwrap(), sandbox.user("reader"));
+    let log =
+        format!("{}/log.jsonl", folder(&sandbox, "logs", &[("log.jsonl", &(0..50).map(record).collect::<String>())]));
+    let publisher = sandbox.user("publisher");
+    publisher.json(&["index", "docs", &log]).unwrap();
+    reader.json(&["subscribe", &publisher.publish(&invitation, "docs").unwrap()]).unwrap();
+    let used_bytes = || sandbox.user("node-0").json(&["status"]).unwrap()["used_bytes"].clone();
+    let before = used_bytes();
+    let _watcher = Watcher::start(&sandbox, &publisher, &[]);
+    for number in 50..54 {
+        append(&log, &record(number));
+        eventually(|| found(&reader, &format!("n{number}")).len() == 1);
+    }
+    assert_eq!(used_bytes(), before);
+}

@@ -2,6 +2,7 @@
 
 mod experiments;
 mod fixture;
+mod histories;
 mod plot;
 mod world;
 
@@ -13,6 +14,7 @@ use spinney::internals::Links;
 
 use self::experiments::Experiment;
 use self::fixture::Fixture;
+pub use self::histories::{Tally, run_history};
 pub use self::plot::Plot;
 
 /// One simulation and the bounds that it must keep, as a TOML file gives them.

@@ -14,7 +14,7 @@ use super::Store;
 use super::slots::Slots;
 use crate::block::{Block, BlockId};
 use crate::error::Result;
-use crate::store::database::failure;
+use crate::store::database::opener;
 
 /// Lets any number of disks share the bytes of equal blocks. Clones are the same pool.
 #[derive(Clone, Default)]
@@ -58,10 +58,7 @@ impl SimulatedDisk {
         let folder = Path::new("memory");
         let mount = Mount { disk: self.clone(), boot: self.state.lock().boots };
         let slots = Box::new(mount.clone());
-        let opener = move |builder: &redb::Builder| {
-            builder.create_with_backend(mount.clone()).map_err(|error| failure(folder, error.into()))
-        };
-        Store::new(folder, slots, Box::new(opener), quota_bytes)
+        Store::new(folder, slots, opener(folder, move || Ok(mount.clone())), quota_bytes)
     }
 
     /// Has it fail as a full disk does after so many more writes and syncs, or with `None` work again.

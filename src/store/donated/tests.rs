@@ -274,6 +274,8 @@ fn a_store_goes_on_without_a_restart_after_any_write_has_failed() {
         disk.fail_after(Some(steps));
         let Err(error) = workload.run(&store) else { return assert!(steps > 50) };
         assert!(error.to_string().ends_with("free some space and try again"), "{error}");
+        let served = ids(&blocks(0..50)).into_iter().filter_map(|id| store.block(id).unwrap()).count();
+        assert_eq!(served as u64, store.usage().unwrap().blocks, "a full disk stops no reader");
         disk.fail_after(None);
         workload.assert_kept_by(&store);
         assert_eq!(store.put_blocks(ahead(OTHER), &blocks(50..51)).unwrap(), [true]);

@@ -2,24 +2,36 @@
 //!
 //! After one I/O error redb refuses all work until it is opened again. It verifies pages only while it opens, and may
 //! panic on one that rots later. So after either, the database is closed here, and the next use opens it again.
+//! While the disk takes no write at all, it is opened for reading alone.
+
+mod overlay;
 
 use std::cell::Cell;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
 use parking_lot::Mutex;
 use redb::backends::FileBackend;
-use redb::{Builder, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{
+    Builder, ReadTransaction, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition, WriteTransaction,
+};
 
+use self::overlay::Overlay;
 use super::files;
-use crate::error::{Error, Result};
+use crate::error::{AtPath, Error, Result};
 
 pub(crate) type Outcome<T> = Result<T, redb::Error>;
 
 /// Opens the database's file with these settings.
-pub(crate) type Opener = Box<dyn Fn(&Builder) -> Result<redb::Database> + Send + Sync>;
+pub(crate) type Opener = Box<dyn Fn(&Builder, Use) -> Result<redb::Database> + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Use {
+    Read,
+    Write,
+}
 
 /// A database without this row has version 1.
 const VERSION: TableDefinition<(), u8> = TableDefinition::new("version");
@@ -28,23 +40,38 @@ pub(crate) struct Database {
     folder: PathBuf,
     cache_bytes: usize,
     opener: Opener,
-    /// `None` after a failure. Each transaction holds a clone.
-    open: Mutex<Option<Arc<redb::Database>>>,
+    /// With what it is open for. `None` after a failure. Each transaction holds a clone.
+    open: Mutex<Option<(Arc<redb::Database>, Use)>>,
+}
+
+/// Opens what `backend` gives.
+pub(crate) fn opener<B: StorageBackend>(
+    folder: &Path,
+    backend: impl Fn() -> Result<B> + Send + Sync + 'static,
+) -> Opener {
+    let folder = folder.to_owned();
+    Box::new(move |builder, wanted| {
+        let opened = match wanted {
+            Use::Write => builder.create_with_backend(backend()?),
+            Use::Read => builder.create_with_backend(Overlay::new(backend()?).map_err(io::Error::other).at(&folder)?),
+        };
+        opened.map_err(|error| failure(&folder, error.into()))
+    })
 }
 
 /// Opens a private file in `folder`, and makes both if need be.
 pub(crate) fn file_opener(folder: &Path, name: &str) -> Opener {
-    let folder = folder.to_owned();
     let path = folder.join(name);
-    Box::new(move |builder| {
-        files::create_folder(&folder)?;
+    let parent = folder.to_owned();
+    opener(folder, move || {
+        files::create_folder(&parent)?;
         let backend = FileBackend::new(files::open_private(&path)?);
-        files::sync_folder(&folder)?;
-        builder.create_with_backend(backend).map_err(|error| failure(&folder, error.into()))
+        files::sync_folder(&parent)?;
+        Ok(backend)
     })
 }
 
-pub(crate) fn failure(folder: &Path, error: redb::Error) -> Error {
+fn failure(folder: &Path, error: redb::Error) -> Error {
     let path = folder.to_owned();
     match error {
         redb::Error::Io(cause) if !matches!(cause.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) => {
@@ -52,7 +79,7 @@ pub(crate) fn failure(folder: &Path, error: redb::Error) -> Error {
         }
         // Another transaction has met the failure, and has yet to let go of the file.
         redb::Error::PreviousIo | redb::Error::DatabaseAlreadyOpen => {
-            Error::File { path, cause: std::io::Error::other("a write has just failed") }
+            Error::File { path, cause: io::Error::other("a write has just failed") }
         }
         other => Error::DamagedStore { path, why: other.to_string() },
     }
@@ -81,12 +108,12 @@ impl Database {
     }
 
     pub fn read<T>(&self, work: impl FnOnce(&ReadTransaction) -> Outcome<T>) -> Result<T> {
-        self.run(|database| work(&database.begin_read()?))
+        self.run(Use::Read, |database| work(&database.begin_read()?))
     }
 
     /// Commits what `work` has done, unless it fails.
     pub fn write<T>(&self, work: impl FnOnce(&mut WriteTransaction) -> Outcome<T>) -> Result<T> {
-        self.run(|database| {
+        self.run(Use::Write, |database| {
             let mut writing = database.begin_write()?;
             let outcome = work(&mut writing)?;
             writing.commit()?;
@@ -100,22 +127,32 @@ impl Database {
         _ = catch_quietly(|| drop(closed));
     }
 
-    fn opened(&self) -> Result<Arc<redb::Database>> {
+    fn opened(&self, wanted: Use) -> Result<Arc<redb::Database>> {
         let mut open = self.open.lock();
-        if let Some(database) = &*open {
-            return Ok(database.clone());
+        match &*open {
+            Some((database, held)) if *held == Use::Write || wanted == Use::Read => return Ok(database.clone()),
+            // The file must not change under a reader that knows nothing of the writer.
+            Some((database, _)) if Arc::strong_count(database) > 1 => {
+                return Err(failure(&self.folder, redb::Error::PreviousIo));
+            }
+            _ => {}
         }
         let mut builder = Builder::new();
         builder.set_cache_size(self.cache_bytes).set_check_integrity_on_open(true);
-        Ok(open.insert(Arc::new((self.opener)(&builder)?)).clone())
+        // An error of the kind `Other` says that the file is still open, and not that the disk has failed.
+        let (database, held) = match (self.opener)(&builder, Use::Write) {
+            Err(Error::File { cause, .. }) if wanted == Use::Read && cause.kind() != ErrorKind::Other => {
+                ((self.opener)(&builder, Use::Read)?, Use::Read)
+            }
+            opened => (opened?, Use::Write),
+        };
+        Ok(open.insert((Arc::new(database), held)).0.clone())
     }
 
-    fn run<T>(&self, work: impl FnOnce(&redb::Database) -> Outcome<T>) -> Result<T> {
-        let attempt = || {
-            let database = self.opened()?;
-            work(&database).map_err(|error| failure(&self.folder, error))
-        };
+    fn run<T>(&self, wanted: Use, work: impl FnOnce(&redb::Database) -> Outcome<T>) -> Result<T> {
         let unreadable = || Error::DamagedStore { path: self.folder.clone(), why: "a page is unreadable".to_owned() };
+        let database = catch_quietly(|| self.opened(wanted)).ok_or_else(unreadable)??;
+        let attempt = move || work(&database).map_err(|error| failure(&self.folder, error));
         let outcome = catch_quietly(attempt).unwrap_or_else(|| Err(unreadable()));
         if outcome.is_err() {
             self.close();
