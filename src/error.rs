@@ -21,8 +21,8 @@ pub enum Error {
     #[error("the store in {} is damaged ({why}); delete that folder, and others will fill it again", path.display())]
     DamagedStore { path: PathBuf, why: String },
     #[error(
-        "the other nodes cannot take this node's pieces, so it stays; add a node with room, or give the pieces up \
-         with --force"
+        "the other nodes cannot take this node's pieces, so it stays; see that they run and have room, or give the \
+         pieces up with --force"
     )]
     NoHeir,
     #[error(

@@ -38,11 +38,32 @@ pub fn hollow_mirror(home: &Home, name: &Name, runs: usize, groups_each: usize) 
     mirror.hold_whole(Some(&link), &root, true).map(|()| made)
 }
 
-/// The edition of the root that wins, and whether these blocks are enough to read it. No run may have more than a group.
-pub fn newest_edition_on_disks(roots: &[Root], blocks: &HashSet<BlockId>) -> Option<(Edition, bool)> {
-    let newest = roots.iter().max_by_key(|root| root.rank())?;
-    let has_enough = |group: &Group| group.ids().iter().filter(|id| blocks.contains(id)).count() >= group.data().len();
-    Some((newest.edition(), newest.manifest().iter().all(|run| run.groups() == 1 && has_enough(run.top()))))
+/// What some simulated nodes really have, whatever they believe.
+#[derive(Clone, Default)]
+pub struct Inventory {
+    roots: Vec<Root>,
+    blocks: HashSet<BlockId>,
+}
+
+impl Inventory {
+    /// Adds a node's roots, and those of its pieces whose bytes are on its disk. The node learns nothing by it.
+    pub fn add(&mut self, node: &SimulatedNode) -> Result<()> {
+        let on_disk: HashSet<_> = node.disk.blocks().into_iter().collect();
+        for owner in node.store.owners()? {
+            self.roots.extend(node.store.root(owner)?);
+            let claimed = node.store.claims(owner)?.into_iter().map(|claim| claim.id);
+            self.blocks.extend(claimed.filter(|id| on_disk.contains(id)));
+        }
+        Ok(())
+    }
+
+    /// The edition of the root that wins, and whether there are enough blocks to read it. A run must be one group.
+    pub fn newest_edition(&self) -> Option<(Edition, bool)> {
+        let newest = self.roots.iter().max_by_key(|root| root.rank())?;
+        let has_enough =
+            |group: &Group| group.ids().iter().filter(|id| self.blocks.contains(id)).count() >= group.data().len();
+        Some((newest.edition(), newest.manifest().iter().all(|run| run.groups() == 1 && has_enough(run.top()))))
+    }
 }
 
 /// The database of an indexer that is not running.

@@ -229,12 +229,27 @@ impl Participant {
         let _audits_wait = self.steward.lock().await;
         let before = self.server.greeter().listening;
         self.server.change_greeter(|greeter| greeter.listening.iter_mut().for_each(|own| own.stores = false));
-        _ = self.greet_all().await;
-        let outcome = self.upkeep.hand_over().await;
+        let outcome = self.hand_over().await;
         if outcome.is_err() {
             self.server.change_greeter(|greeter| greeter.listening = before);
             _ = self.greet_all().await;
         }
         outcome
+    }
+
+    /// For some seconds after a member has restarted, requests to it are lost on its old connection.
+    async fn hand_over(&self) -> Result<()> {
+        const MAX_TRIES: u32 = 4;
+        let roster = self.server.greeter().peers.roster;
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            _ = self.greet_all().await;
+            let outcome = self.upkeep.hand_over().await;
+            let was_cut_short = !roster.ids_where(|member| member.stores && member.has_just_failed()).is_empty();
+            if outcome.is_ok() || !was_cut_short || tries == MAX_TRIES {
+                return outcome;
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -86,7 +86,8 @@ impl Server {
             traffic,
             services: RwLock::default(),
             greeter: RwLock::new(greeter),
-            epoch: (SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default(), Instant::now()),
+            // In whole seconds, so that a simulation repeats exactly.
+            epoch: (Duration::from_secs(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()), Instant::now()),
             callbacks: Semaphore::new(MAX_CALLBACKS),
             failed_callbacks: Mutex::new(LruCache::new(REMEMBERED_FAILURES)),
             new_roots: broadcast::Sender::new(64),

@@ -348,6 +348,10 @@ impl Transport for Endpoint {
         self.id
     }
 
+    fn random_seed(&self) -> u64 {
+        self.state.upgrade().map_or(0, |state| state.lock().rng.random())
+    }
+
     async fn request(&self, to: &Address, message: Bytes) -> Result<Reply, NoAnswer> {
         let reply = async { self.exchange(host_at(to)?, message).await };
         reply.await.ok_or(NoAnswer::Silence)

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
+use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
 
 use super::peers::Peers;
 use super::placement::{COPIES, Holders, NEIGHBOURHOOD, losses_survived};
@@ -55,10 +57,11 @@ impl GroupHealth {
 /// Has a node send a random KiB of each block from its store, with the proof that ties it to the block's id. Says
 /// which it could. `None` if it did not answer.
 async fn prove(peers: &Peers, node: &Member, ids: &[BlockId]) -> Option<Vec<bool>> {
+    let mut rng = StdRng::seed_from_u64(peers.transport.random_seed());
     let mut proven = Vec::new();
     for ids in ids.chunks(MAX_ITEMS) {
         let random_slice = |&id| {
-            let byte = rand::random_range(0..BLOCK_BYTES);
+            let byte = rng.random_range(0..BLOCK_BYTES);
             Slice::covering(id, byte..byte + 1)
         };
         let slices: Vec<_> = ids.iter().map(random_slice).collect();
@@ -89,7 +92,8 @@ pub(super) async fn confirm(
     let claimed: Vec<_> = ids.iter().zip(&held).filter(|(_, held)| **held).map(|(&id, _)| id).collect();
     let sample_size = MIN_SAMPLE.max(claimed.len() / 8);
     if depth == Depth::Sample && sample_size < claimed.len() {
-        let sample: Vec<_> = claimed.sample(&mut rand::rng(), sample_size).copied().collect();
+        let mut rng = StdRng::seed_from_u64(peers.transport.random_seed());
+        let sample: Vec<_> = claimed.sample(&mut rng, sample_size).copied().collect();
         if !prove(peers, node, &sample).await?.contains(&false) {
             return Some(held);
         }

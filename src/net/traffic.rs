@@ -138,6 +138,10 @@ pub(super) struct Accounted {
 
 #[async_trait]
 impl Transport for Accounted {
+    fn random_seed(&self) -> u64 {
+        self.transport.random_seed()
+    }
+
     fn local_id(&self) -> NodeId {
         self.transport.local_id()
     }

@@ -86,6 +86,11 @@ pub trait Transport: Send + Sync {
         self.request(to, message).await
     }
 
+    /// A seed for choices that peers must not foresee. Only a simulation's can be.
+    fn random_seed(&self) -> u64 {
+        rand::random()
+    }
+
     /// Whether an address can be dialled by someone whom the node there has not dialled first, as it cannot behind a
     /// NAT or a firewall. A transport that has no such things need not look.
     async fn is_open_to_strangers(&self, _address: &Address) -> bool {

@@ -1,14 +1,11 @@
 //! One network's nodes, the troubles that befall them, and what is really on their disks.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use rand::RngExt;
 use rand::rngs::StdRng;
-use spinney::internals::{
-    Root, SimulatedDisk, SimulatedNetwork, SimulatedNode, StoppedNode, address_of, newest_edition_on_disks,
-};
+use spinney::internals::{Inventory, SimulatedNetwork, SimulatedNode, StoppedNode, address_of};
 use spinney::operating::Policy;
 use spinney::{Address, Invitation, Link};
 
@@ -28,30 +25,21 @@ const POLICY: Policy = Policy {
     scrub_interval: Duration::from_secs(600),
 };
 
-struct Crashed {
-    node: StoppedNode,
-    disk: SimulatedDisk,
-    roots: Vec<Root>,
-}
-
 pub struct Cluster {
     network: SimulatedNetwork,
     invitation: Invitation,
     quota_bytes: u64,
     /// At least one always runs.
     running: Vec<SimulatedNode>,
-    crashed: Vec<Crashed>,
+    crashed: Vec<StoppedNode>,
+    /// What the crashed nodes had when they stopped.
+    on_crashed: Inventory,
     /// Those of every node that it has had.
     hosts: Vec<usize>,
     /// By edition.
     pub acknowledged: Vec<Acknowledged>,
     /// Whether it [held all](Self::holds_all_that_it_promised) when the model last looked.
     pub is_whole: bool,
-}
-
-fn roots_of(node: &SimulatedNode) -> Result<Vec<Root>> {
-    let roots = node.store.holdings()?.into_iter().map(|holding| node.store.root(holding.publisher));
-    Ok(roots.filter_map(Result::transpose).collect::<Result<_, _>>()?)
 }
 
 impl Cluster {
@@ -62,6 +50,7 @@ impl Cluster {
             quota_bytes,
             running: Vec::new(),
             crashed: Vec::new(),
+            on_crashed: Inventory::default(),
             hosts: Vec::new(),
             acknowledged: Vec::new(),
             is_whole: true,
@@ -100,14 +89,10 @@ impl Cluster {
 
     /// Whether the disks have enough pieces of their newest edition, and none that was acknowledged is newer.
     pub fn holds_all_that_it_promised(&self) -> Result<bool> {
-        let mut roots: Vec<_> = self.crashed.iter().flat_map(|crashed| crashed.roots.clone()).collect();
-        for node in &self.running {
-            roots.extend(roots_of(node)?);
-        }
-        let disks = self.running.iter().map(|node| &node.disk).chain(self.crashed.iter().map(|crashed| &crashed.disk));
-        let blocks: HashSet<_> = disks.flat_map(SimulatedDisk::blocks).collect();
+        let mut inventory = self.on_crashed.clone();
+        self.running.iter().try_for_each(|node| inventory.add(node))?;
         let promised = self.acknowledged.last().map(|acknowledged| acknowledged.link.min_edition);
-        Ok(match newest_edition_on_disks(&roots, &blocks) {
+        Ok(match inventory.newest_edition() {
             Some((edition, is_readable)) => is_readable && Some(edition) >= promised,
             None => promised.is_none(),
         })
@@ -146,14 +131,16 @@ impl Cluster {
 
     pub fn crash(&mut self, rng: &mut StdRng) -> Result<()> {
         if let Some(node) = self.take_node(rng) {
-            self.crashed.push(Crashed { roots: roots_of(&node)?, disk: node.disk.clone(), node: node.crash() });
+            self.on_crashed.add(&node)?;
+            self.crashed.push(node.crash());
         }
         Ok(())
     }
 
     pub async fn restart(&mut self) -> Result<()> {
+        self.on_crashed = Inventory::default();
         for crashed in std::mem::take(&mut self.crashed) {
-            self.start(crashed.node.restart()?).await;
+            self.start(crashed.restart()?).await;
         }
         Ok(())
     }
