@@ -92,6 +92,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn scores_are_those_of_the_textbook_formula() {
+        // Three times in a document of 12 words, where 8 is the average: 3 × 2.2 / (3 + 1.2 × (0.25 + 0.75 × 1.5)).
+        let posting = Posting { frequency: 3, length: length_code(12), ..Posting::default() };
+        assert!((Weights::new(800, 100).of(&posting) - 6.6 / 4.65).abs() < 1e-12);
+        // In 10 of 100 documents: ln(1 + 90.5 / 10.5).
+        assert!((idf(10, 100) - 2.263_745).abs() < 1e-6);
+    }
+
+    #[test]
     fn length_codes_ascend_and_lose_under_an_eighth() {
         assert!((0..u8::MAX).all(|code| length_of(code) < length_of(code + 1)));
         for words in (1..5000).chain([1 << 26, u32::MAX]) {

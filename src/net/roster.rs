@@ -333,3 +333,39 @@ impl Roster {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::tests::{address, id};
+
+    fn hear_of(roster: &Roster, hosts: std::ops::Range<usize>) {
+        let contact =
+            |host| Contact { id: id(host), address: address(host), stores: true, indexes: false, alive: true };
+        hosts.map(contact).for_each(|contact| roster.hear_of(contact));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn hearsay_never_overfills_the_table_or_pushes_out_a_member_that_answers() {
+        let roster = Roster::default();
+        hear_of(&roster, 0..1);
+        roster.answered(id(0), Duration::ZERO, false);
+        hear_of(&roster, 1..MAX_MEMBERS + 100);
+        assert!(roster.members().len() <= MAX_MEMBERS && roster.member(id(0)).is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_long_silent_are_forgotten_but_for_the_latest_few() {
+        let roster = Roster::default();
+        hear_of(&roster, 0..50);
+        for host in 0..50 {
+            roster.failed(id(host));
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        roster.forget_the_long_gone();
+        assert_eq!(roster.members().len(), 50);
+        tokio::time::sleep(Duration::from_secs(25 * 3600)).await;
+        roster.forget_the_long_gone();
+        assert_eq!(roster.ids_where(|_| true), (18..50).map(id).collect());
+    }
+}

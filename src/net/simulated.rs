@@ -70,6 +70,8 @@ pub enum Conduct {
     Stalling,
     /// It says that it holds whatever it is asked about.
     Boasting,
+    /// It answers no knock from a port that it has not dialled.
+    BehindNat,
 }
 
 struct Host {
@@ -346,6 +348,11 @@ impl Endpoint {
 impl Transport for Endpoint {
     fn local_id(&self) -> NodeId {
         self.id
+    }
+
+    async fn is_open_to_strangers(&self, address: &Address) -> bool {
+        let conduct = || Some(self.state.upgrade()?.lock().hosts.get(host_at(address)?)?.conduct);
+        conduct() != Some(Conduct::BehindNat)
     }
 
     fn random_seed(&self) -> u64 {

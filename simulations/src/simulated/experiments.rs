@@ -333,7 +333,8 @@ impl BlockSource for Chain {
 async fn depth(world: World<'_>, report: &mut Report) -> Result<()> {
     let (link, (_, stranger)) = (world.publish().await?, world.reader()?);
     let (target, mut rows) = ([Target::Link(link.clone())], Vec::new());
-    let of_costs = |costs: Vec<Option<Cost>>| {
+    let mut of_costs = |costs: Vec<Option<Cost>>| {
+        report.expect(costs.iter().all(Option::is_some), "every search is right");
         [of(&costs, |cost| cost.rounds_to_titles.into()), of(&costs, |cost| cost.rounds.into())]
     };
     rows.push(("Nothing", of_costs(world.search(&stranger, &target, usize::MAX).await?)));

@@ -149,3 +149,17 @@ async fn two_nodes_that_leave_at_once_do_not_count_on_each_other() {
     let (first, second) = futures::join!(world.nodes[0].participant.leave(), world.nodes[1].participant.leave());
     assert!(first.is_err() || second.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_behind_a_nat_is_told_so_and_nothing_is_stored_on_it() {
+    let mut world = World::new(&[ROOMY; 2]).await;
+    let hidden = world.network.add_node(world.invitation.clone(), ROOMY, Policy::default()).unwrap();
+    world.set([hidden.host], Conduct::BehindNat);
+    hidden.participant.greet_all().await.unwrap();
+    world.publish(&world.root).await.unwrap();
+    assert_eq!((hidden.participant.is_reachable(), hidden.disk.blocks()), (Some(false), Vec::new()));
+    assert!(world.nodes.iter().all(|node| node.participant.members().len() == 1));
+
+    world.add_node(ROOMY).await;
+    assert_eq!(world.nodes[2].participant.is_reachable(), Some(true));
+}
