@@ -18,6 +18,13 @@ pub enum Error {
     File { path: PathBuf, cause: io::Error },
     #[error("{} is damaged ({why}); move it away, or restore it from a backup", path.display())]
     DamagedFile { path: PathBuf, why: String },
+    #[error("{} is damaged or gone; {advice}", path.display())]
+    LostFile { path: PathBuf, advice: String },
+    #[error(
+        "{0} was built before secrets were left out, and holds some; `spinney index {0}` names and purges them, or \
+         keeps them with --allow"
+    )]
+    UnreviewedSecrets(String),
     #[error("the store in {} is damaged ({why}); delete that folder, and others will fill it again", path.display())]
     DamagedStore { path: PathBuf, why: String },
     #[error(
@@ -187,7 +194,10 @@ pub enum Error {
          with `spinney recover NAME` and index again, or replace that edition with `spinney publish NAME --force`"
     )]
     Fork(Edition),
-    #[error("the nodes have no room for the index ({0}); add a node, or give one more disk and a higher --donate")]
+    #[error(
+        "the nodes have no room for the index ({0}); add a node, give one more disk and a higher --donate, or take the \
+         new documents out again"
+    )]
     NoRoom(String),
 }
 
@@ -209,6 +219,14 @@ impl Error {
             Self::File { path, cause } if cause.kind() == io::ErrorKind::NotFound => Some(path),
             Self::DamagedFile { path, .. } => Some(path),
             _ => None,
+        }
+    }
+
+    /// Says how a damaged file is written again, where moving it away would not help.
+    pub(crate) fn advising(self, advice: impl FnOnce() -> String) -> Self {
+        match self {
+            Self::DamagedFile { path, .. } => Self::LostFile { path, advice: advice() },
+            other => other,
         }
     }
 

@@ -20,6 +20,7 @@ Round trips take 20 to 180 ms, and a new connection one more. Each host sends at
 which costs its message a round trip. The text is synthetic, with word frequencies that fall off as in real text, and
 the queries are words, pairs of words and phrases from it. A search is right if its hits, scores and snippets are the
 publisher's. Congestion control and the time that computing takes are not modelled.
+[Random histories](performance.md#random-histories) run on the same network.
 ";
 
 /// The section for one scenario, and the bounds that it missed.

@@ -45,6 +45,16 @@ impl Client {
     ///
     /// `progress` hears how many bytes of data blocks are written, and how many there are.
     pub async fn export(&self, target: &Target, path: &Path, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<u64> {
+        self.write_car(target, path, progress).await.map_err(|error| match target {
+            Target::Name(name) if self.home.subscription(name).is_mirror() => {
+                self.home.subscription(name).explain_damage(error)
+            }
+            Target::Name(name) if self.home.index(name).exists() => self.home.index(name).explain_damage(error),
+            _ => error,
+        })
+    }
+
+    async fn write_car(&self, target: &Target, path: &Path, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<u64> {
         let (root, source, is_published) = self.edition_of(target).await?;
         let (total, mut done) = (root.manifest().iter().map(Listing::data_bytes).sum(), 0);
         let source = Yielding(source);

@@ -84,7 +84,10 @@ impl Client {
     /// Leaves the network. A running node hands its pieces over, and stops. With `force`, they may be lost.
     pub async fn leave(&self, force: bool) -> Result<()> {
         let network = self.home.network();
-        network.invitation()?;
+        match network.invitation() {
+            Ok(_) | Err(Error::LostFile { .. }) => {}
+            Err(error) => return Err(error),
+        }
         if let Ok(node) = Control::connect(&self.home).await {
             return node.obey(&Order::Leave { force }).await;
         }

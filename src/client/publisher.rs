@@ -131,7 +131,7 @@ impl Client {
             // What cannot be mended may be on the nodes already.
             _ = self.mend_runs(index, Scrutiny::Suspect).await;
             let own = index.clone();
-            blocking(move || own.edition_to_send()).await?;
+            blocking(move || own.edition_to_send().and_then(|_| own.refuse_unreviewed_secrets())).await?;
         }
         let contact = self.contact().await?;
         let keys = index.keys()?;

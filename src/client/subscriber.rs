@@ -86,7 +86,7 @@ impl Client {
         let existing = self.subscriptions_to(link.publisher)?;
         let taken_by = |name: &Name| match self.home.subscription(name) {
             _ if self.home.index(name).exists() => Some("an index of your own"),
-            other if other.exists() && existing.iter().all(|same| same.name != other.name) => {
+            other if other.exists() && !other.is_damaged() && existing.iter().all(|same| same.name != other.name) => {
                 Some("another subscription or mirror")
             }
             _ => None,

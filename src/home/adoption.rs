@@ -65,7 +65,8 @@ impl LocalIndex {
         let own = self.clone();
         let _lock = blocking(move || own.lock_for("update")).await?;
         // What cannot be read is about to be replaced.
-        let head = self.readable_head()?;
+        let own = self.clone();
+        let head = blocking(move || own.readable_head()).await?;
         let is_known = head.as_ref().is_some_and(|head| head.root.hash() == root.hash());
         if head.is_some() && self.sent().unwrap_or_default().covers(&root, network) {
             return Ok(());
@@ -87,11 +88,11 @@ impl LocalIndex {
         self.collect_garbage()
     }
 
-    /// The head, unless it or its ledger is damaged.
+    /// The head, unless it is damaged or its ledger cannot be had. It blocks.
     fn readable_head(&self) -> Result<Option<Head>> {
         let load = || -> Result<_> {
             let Some(head) = self.head()? else { return Ok(None) };
-            self.ledger(&head)?.register.load(&self.runs().0)?;
+            self.ledger_with_register(&head)?;
             Ok(Some(head))
         };
         match load() {
@@ -100,23 +101,28 @@ impl LocalIndex {
         }
     }
 
-    /// Commits an edition whose runs are here, with what the `own` edition knew or had besides. It blocks.
-    fn take_up(&self, root: Root, own: Option<Head>) -> Result<()> {
+    /// The catalog of an edition whose runs are here, and a ledger that is made from it. It blocks.
+    pub(super) fn read_edition(&self, root: &Root) -> Result<(Catalog, Ledger)> {
         let keys = self.keys()?;
         let blocks = self.runs().blocks(root.manifest())?;
-        let catalog = block_on(Catalog::read(&root, &keys.index_key(), &*blocks))?;
+        let catalog = block_on(Catalog::read(root, &keys.index_key(), &*blocks))?;
         let notes = block_on(catalog.notes.read(&keys.index_key().for_blocks(), &*blocks))?;
         let mut entries = Vec::new();
-        self.visit_documents(&root, |offset, document| {
+        self.visit_documents(root, |offset, document| {
             entries.push((UrlHash::of(&document.url), Entry::of(&document, offset)));
             Ok(())
         })?;
-        let mut ledger = Ledger::from_notes(catalog.notes_version, &notes, &keys, entries)?;
+        let ledger = Ledger::from_notes(catalog.notes_version, &notes, &keys, entries)?;
+        Ok((catalog, ledger))
+    }
+
+    /// Commits an edition whose runs are here, with what the `own` edition knew or had besides. It blocks.
+    fn take_up(&self, root: Root, own: Option<Head>) -> Result<()> {
+        let (catalog, mut ledger) = self.read_edition(&root)?;
         let Some(own) = own else { return self.save(root, &mut ledger).map(drop) };
 
-        let mut own_ledger = self.ledger(&own)?;
+        let own_ledger = self.ledger_with_register(&own)?;
         ledger.take_over(own_ledger.clone());
-        own_ledger.register.load(&self.runs().0)?;
         let stranded = stranded(&own_ledger, &ledger, catalog.first_unconfirmed);
         if stranded.is_empty() || catalog.retired {
             return self.save(root, &mut ledger).map(drop);

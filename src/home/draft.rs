@@ -59,8 +59,7 @@ impl Draft {
     /// Starts from the index's newest edition, if it has one. Another analyser rewrites everything.
     pub fn new(index: &LocalIndex, analyser: Option<Analyser>) -> Result<Self> {
         let Some(head) = index.head()? else { return Self::empty(index, analyser) };
-        let mut ledger = index.ledger(&head)?;
-        ledger.register.load(&index.runs().0)?;
+        let ledger = index.ledger_with_register(&head)?;
         // Without its catalog, nothing of an edition can be found.
         Self::after(index, head, ledger, analyser).map_err(|error| match error {
             Error::Missing(_) => index.lost(&error),

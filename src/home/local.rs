@@ -78,7 +78,8 @@ impl LocalIndex {
     }
 
     pub(crate) fn newest_root(&self) -> Result<Root> {
-        Ok(self.head()?.ok_or_else(|| Error::NoSuchName { what: "index", name: self.name.to_string() })?.root)
+        let head = self.head().map_err(|error| if error.lost_file().is_some() { self.lost(&error) } else { error })?;
+        Ok(head.ok_or_else(|| Error::NoSuchName { what: "index", name: self.name.to_string() })?.root)
     }
 
     /// The newest root, and all its blocks.
@@ -114,9 +115,24 @@ impl LocalIndex {
         self.runs().0.join(format!("{name:016x}.ledger"))
     }
 
-    /// Its register is not loaded.
+    /// Its register may not be loaded.
     pub(super) fn ledger(&self, head: &Head) -> Result<Ledger> {
-        files::load_needed(&self.ledger_path(head.ledger))
+        self.ledger_or_rebuilt(head, Ok)
+    }
+
+    pub(super) fn ledger_with_register(&self, head: &Head) -> Result<Ledger> {
+        self.ledger_or_rebuilt(head, |mut ledger| ledger.register.load(&self.runs().0).map(|()| ledger))
+    }
+
+    /// If a file of the ledger is lost, the edition's own notes and documents stand in, as they do on a new machine.
+    fn ledger_or_rebuilt(&self, head: &Head, complete: impl FnOnce(Ledger) -> Result<Ledger>) -> Result<Ledger> {
+        let is_newest = || self.head().is_ok_and(|newest| newest.is_some_and(|newest| newest.ledger == head.ledger));
+        match files::load_needed(&self.ledger_path(head.ledger)).and_then(complete) {
+            Err(error) if error.lost_file().is_some() && is_newest() => {
+                self.read_edition(&head.root).map(|(_, ledger)| ledger).map_err(|_| error)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Commits an edition whose runs are kept. Needs the lock.

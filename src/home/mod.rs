@@ -149,11 +149,12 @@ impl Home {
 
     fn seed(&self) -> Result<Seed> {
         let path = self.seed_path();
+        let advice = || "`spinney key import FILE` brings it back from your key backup".to_owned();
         // A new seed would orphan the indexes that the lost one signed.
         if !self.has_seed() && !self.indexes()?.is_empty() {
-            return Err(Error::damaged(&path, "it is missing; `spinney key import` brings it back"));
+            return Err(Error::LostFile { path, advice: advice() });
         }
-        files::load_or_create(&path, Seed::random)
+        files::load_or_create(&path, Seed::random).map_err(|error| error.advising(advice))
     }
 
     pub(crate) fn network(&self) -> Network {

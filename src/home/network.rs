@@ -16,7 +16,13 @@ pub(crate) struct Network {
 impl Network {
     /// The invitation that the home joined with. One that started the network has no addresses.
     pub fn invitation(&self) -> Result<Invitation> {
-        files::load(&self.folder.join("invitation"))?.ok_or(Error::NoNetwork)
+        let path = self.folder.join("invitation");
+        let advice = || "`spinney join INVITATION` writes it again, and any member can print one".to_owned();
+        match files::load(&path).map_err(|error| error.advising(advice))? {
+            Some(invitation) => Ok(invitation),
+            None if self.members().is_empty() => Err(Error::NoNetwork),
+            None => Err(Error::LostFile { path, advice: advice() }),
+        }
     }
 
     /// `None` if the home is in no network.
@@ -26,7 +32,12 @@ impl Network {
 
     /// Starts a network if the home is in none.
     pub fn invitation_or_new(&self) -> Result<Invitation> {
-        files::load_or_create(&self.folder.join("invitation"), || Invitation::new(Vec::new()))
+        match self.invitation() {
+            Err(Error::NoNetwork) => {
+                files::load_or_create(&self.folder.join("invitation"), || Invitation::new(Vec::new()))
+            }
+            held => held,
+        }
     }
 
     /// Whether the home is in this network already. Fails if it is in another that has other members.
@@ -36,7 +47,7 @@ impl Network {
             Ok(held) if !held.addresses.is_empty() || self.members().iter().any(|member| Some(member.id) != own) => {
                 Err(Error::OtherNetwork)
             }
-            Ok(_) | Err(Error::NoNetwork) => Ok(false),
+            Ok(_) | Err(Error::NoNetwork | Error::LostFile { .. }) => Ok(false),
             Err(error) => Err(error),
         }
     }
@@ -48,6 +59,8 @@ impl Network {
     }
 
     pub fn forget(&self) -> Result<()> {
+        // Members without an invitation would look like damage.
+        files::remove(&self.folder.join("members"))?;
         files::remove(&self.folder)
     }
 
@@ -56,6 +69,9 @@ impl Network {
     }
 
     pub fn save_members(&self, members: &[Member]) {
-        files::save_hint(&self.folder.join("members"), &members.to_vec());
+        // A publish may end after another command has left the network.
+        if self.folder.join("invitation").exists() {
+            files::save_hint(&self.folder.join("members"), &members.to_vec());
+        }
     }
 }

@@ -3,12 +3,13 @@
 //! A review is due when the rules of screening have grown, or an `--allow` was withdrawn. It reads the runs and not the
 //! sources, since a source may have changed or may not be readable again.
 
-use spinney_spider::{Document, Reason, Skip, redact};
+use spinney_spider::{Document, Reason, SCREENING_VERSION, Skip, redact};
 
 use super::draft::Draft;
 use super::ledger::Ledger;
 use super::register::UrlHash;
-use crate::error::Result;
+use super::{LocalIndex, across_editions};
+use crate::error::{Error, Result};
 use crate::log::Offset;
 
 /// A stored document that holds a secret.
@@ -40,6 +41,18 @@ impl PurgedSecrets {
     pub(super) fn unpublished(urls: Vec<String>) -> Self {
         let advice = "the index has not been published; if it was exported or served to others, change these secrets";
         Self { urls, published: false, advice }
+    }
+}
+
+impl LocalIndex {
+    /// Fails if a review is due and would find a secret. Only an update purges them, since it can report them. It blocks.
+    pub(crate) fn refuse_unreviewed_secrets(&self) -> Result<()> {
+        let ledger = across_editions(|| self.head()?.map(|head| self.ledger(&head)).transpose())?;
+        let is_due = ledger.is_some_and(|ledger| ledger.screening_version < SCREENING_VERSION);
+        if is_due && !across_editions(|| find_secrets(&Draft::new(self, None)?))?.is_empty() {
+            return Err(Error::UnreviewedSecrets(self.name.to_string()));
+        }
+        Ok(())
     }
 }
 

@@ -50,7 +50,10 @@ impl Sent {
 
 impl LocalIndex {
     pub(crate) fn sent(&self) -> Result<Sent> {
-        Ok(files::load(&self.folder.join("sent"))?.unwrap_or_default())
+        let advice =
+            || format!("`spinney recover {}` writes it again, or if that finds no index, delete it", self.name);
+        let sent = files::load(&self.folder.join("sent")).map_err(|error| error.advising(advice))?;
+        Ok(sent.unwrap_or_default())
     }
 
     pub(super) fn save_sent(&self, sent: &Sent) -> Result<()> {

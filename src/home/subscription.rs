@@ -90,7 +90,15 @@ impl Subscription {
     }
 
     pub fn state(&self) -> Result<State> {
-        files::load(&self.state_path())?.ok_or_else(|| self.not_found())
+        let advice =
+            || format!("subscribe to or mirror its link again, or end it with `spinney unsubscribe {}`", self.name);
+        let state = files::load(&self.state_path()).map_err(|error| error.advising(advice))?;
+        state.ok_or_else(|| self.not_found())
+    }
+
+    /// Whether it no longer knows which index it is of.
+    pub fn is_damaged(&self) -> bool {
+        matches!(self.state(), Err(Error::LostFile { .. }))
     }
 
     pub(super) fn has_layers(&self) -> bool {

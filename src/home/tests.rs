@@ -162,3 +162,26 @@ fn an_index_of_a_newer_format_is_left_alone() {
         (before, newer)
     );
 }
+
+#[test]
+fn an_index_from_before_the_screening_is_not_sent_until_an_update_has_purged_its_secrets() {
+    let folder = tempfile::tempdir().unwrap();
+    let index = index_in(&folder.path().join("home"));
+    let site = folder.path().join("site");
+    fs::create_dir(&site).unwrap();
+    for name in ["a.txt", "prod.env"] {
+        fs::write(site.join(name), name).unwrap();
+    }
+    let options = spinney_spider::Options { allow: vec!["*.env".to_owned()], ..Default::default() };
+    index.update(&Update { sources: vec![site.display().to_string()], options, ..Update::default() }, &()).unwrap();
+    index.refuse_unreviewed_secrets().unwrap();
+
+    let head = index.head().unwrap().unwrap();
+    let mut ledger = index.ledger_with_register(&head).unwrap();
+    ledger.sources[0].spec = ledger.sources[0].spec.with_options(Default::default()).unwrap();
+    ledger.screening_version = 0;
+    index.save(head.root, &mut ledger).unwrap();
+    crate::testing::assert_refused(index.refuse_unreviewed_secrets(), "`spinney index docs`");
+    assert_eq!(index.update(&Update::default(), &()).unwrap().purged, 1);
+    index.refuse_unreviewed_secrets().unwrap();
+}

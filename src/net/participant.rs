@@ -1,5 +1,6 @@
 //! All that a storing node does on the network, over any transport and any store. Simulations run this as it is.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -19,7 +20,7 @@ use super::server::Server;
 use super::steward::Steward;
 use super::sweeper::Sweeper;
 use super::traffic::{Accounted, Flow, Purpose, Rates, Traffic};
-use super::transport::{Handler, Transport};
+use super::transport::{Handler, NoAnswer, Transport};
 use super::upkeep::Upkeep;
 use super::wire::{Listening, Reach};
 use crate::address::Address;
@@ -175,7 +176,13 @@ impl Participant {
     /// Keeps in touch with the members, and keeps its indexes alive. It never returns.
     pub async fn run(&self) {
         let sweeper = Sweeper::new(self.upkeep.clone());
-        futures::join!(self.keep_in_touch(), self.keep_indexes(), sweeper.run(), self.keep_scrubbing());
+        futures::join!(
+            self.keep_in_touch(),
+            self.reach_every_seed(),
+            self.keep_indexes(),
+            sweeper.run(),
+            self.keep_scrubbing()
+        );
     }
 
     async fn keep_in_touch(&self) {
@@ -199,6 +206,26 @@ impl Participant {
                 .await;
             } else {
                 _ = self.greet_all().await;
+            }
+        }
+    }
+
+    /// Nodes that joined through each other during a partition would otherwise stay a network of their own.
+    async fn reach_every_seed(&self) {
+        /// A seed may be gone for good, so the pause grows to this share of the time that the node has run.
+        const PAUSE_DIVISOR: u32 = 20;
+        let started = Instant::now();
+        let mut reached = HashSet::new();
+        loop {
+            tokio::time::sleep((started.elapsed() / PAUSE_DIVISOR).min(HOUR).max(self.tick)).await;
+            let greeter = self.server.greeter();
+            let mut seeds = self.seeds.lock().clone();
+            seeds.retain(|seed| !reached.contains(seed));
+            let answers = join_all(seeds.iter().map(|seed| greeter.greet(seed, true)).collect::<Vec<_>>()).await;
+            for (seed, answer) in seeds.into_iter().zip(answers) {
+                if matches!(answer, Ok(_) | Err(NoAnswer::Itself | NoAnswer::OtherNetwork)) {
+                    reached.insert(seed);
+                }
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -61,6 +61,38 @@ pub(crate) fn create_folder(path: &Path) -> Result<()> {
 /// Opens a file that only its owner can read, and makes it if need be.
 pub(crate) fn open_private(path: &Path) -> Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path).at(path)
+}
+
+/// As [`open_private`], and its folder is made if need be, and its name survives a crash.
+pub(super) fn open_durably(path: &Path) -> Result<File> {
+    let folder = folder_of(path);
+    create_folder(folder)?;
+    let file = open_private(path)?;
+    sync_folder(folder)?;
+    Ok(file)
+}
+
+/// Tells a file from another that has taken its name.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+impl FileId {
+    pub fn at(path: &Path) -> Option<Self> {
+        path.metadata().ok().map(Self::from)
+    }
+
+    pub fn of(file: &File) -> Option<Self> {
+        file.metadata().ok().map(Self::from)
+    }
+}
+
+impl From<fs::Metadata> for FileId {
+    fn from(metadata: fs::Metadata) -> Self {
+        Self { device: metadata.dev(), inode: metadata.ino() }
+    }
 }
 
 /// The paths in a folder, sorted. A folder that does not exist has none.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use spinney_simulations::{DONATION, User};
 
-use crate::{assert_refused, folder, found, large_corpus, sandbox, user_with};
+use crate::{assert_refused, folder, found, large_corpus, pipe, sandbox, user_with};
 
 fn slots_of(node: &User) -> PathBuf {
     node.home().join("node/store/slots")
@@ -110,4 +110,63 @@ fn a_repair_puts_nothing_into_another_network() {
     let link = user.publish(&invitation, "docs").unwrap();
     assert_refused(stranger.run(&["check", &link, "--repair"]), &["another network"]);
     assert_eq!(stranger.json(&["status"]).unwrap()["indexes"], serde_json::json!([]));
+}
+
+#[test]
+fn a_store_that_is_deleted_or_moved_under_its_node_claims_nothing_and_fills_again() {
+    for lost in ["store/rows.redb", "store/slots", "store"] {
+        let sandbox = sandbox();
+        let (mut nodes, invitation) = sandbox.network(2).unwrap();
+        let link = user_with(&sandbox, &[("a.txt", "fox")]).publish(&invitation, "docs").unwrap();
+        let heir = sandbox.user("node-1");
+        fs::rename(heir.home().join("node").join(lost), sandbox.path("away")).unwrap();
+        sandbox.user("node-0").json(&["leave"]).unwrap();
+        let address = nodes.pop().unwrap().address;
+        let _restarted = heir.node(&["--listen", &address]).unwrap();
+        assert_eq!(sandbox.user("reader").json(&["search", "--index", &link, "fox"]).unwrap()["total"], 1, "{lost}");
+    }
+}
+
+#[test]
+fn a_damaged_ledger_loses_no_removal_and_no_piped_document() {
+    let sandbox = sandbox();
+    let user = user_with(&sandbox, &[("a.txt", "fox a"), ("private.txt", "fox b")]);
+    pipe(&sandbox, &user, "piped");
+    user.json(&["remove", "docs", "private.txt", "--purge"]).unwrap();
+    for file in fs::read_dir(user.home().join("indexes/docs/runs")).unwrap().map(|entry| entry.unwrap().path()) {
+        if file.extension().is_some_and(|extension| extension == "ledger") {
+            fs::write(file, "damaged").unwrap();
+        }
+    }
+    folder(&sandbox, "site", &[("c.txt", "fox c")]);
+    user.json(&["index", "docs"]).unwrap();
+    assert_eq!(found(&user, "fox"), ["a.txt", "c.txt", "piped"]);
+}
+
+#[test]
+fn the_advice_for_each_damaged_small_file_leads_out() {
+    let sandbox = sandbox();
+    let (_nodes, invitation) = sandbox.network(1).unwrap();
+    let (user, reader) = (user_with(&sandbox, &[("a.txt", "fox")]), sandbox.user("reader"));
+    let link = user.publish(&invitation, "docs").unwrap();
+    reader.json(&["subscribe", &link]).unwrap();
+    let key = sandbox.path("key").display().to_string();
+    user.json(&["key", "export", &key]).unwrap();
+    let publish = ["publish", "docs"];
+    for (home, file, command, advice, remedy) in [
+        (&user, "indexes/docs/root", publish, "spinney recover docs", &["recover", "docs"][..]),
+        (&user, "indexes/docs/sent", publish, "spinney recover docs", &["recover", "docs"]),
+        (&user, "network/invitation", publish, "spinney join", &["join", &invitation]),
+        (&user, "seed", publish, "spinney key import", &["key", "import", &key]),
+        (&reader, "subscriptions/docs/edition", ["search", "fox"], "its link again", &["subscribe", &link]),
+    ] {
+        fs::write(home.home().join(file), "damaged").unwrap();
+        assert_refused(home.run(&command), &[advice]);
+        home.json(remedy).unwrap();
+        home.json(&command).unwrap();
+    }
+    assert_eq!(reader.json(&["list"]).unwrap()["name"], "docs");
+
+    fs::remove_file(user.home().join("network/invitation")).unwrap();
+    assert_refused(user.run(&["node", "--listen", "127.0.0.1:0"]), &["spinney join"]);
 }

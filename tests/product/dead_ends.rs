@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use spinney_simulations::{DONATION, Sandbox, User};
 
-use crate::{assert_refused, folder, found, large_corpus, sandbox, user_with};
+use crate::{assert_refused, folder, found, large_corpus, pipe, sandbox, user_with};
 
 /// Another machine with the same key, in the same network.
 fn twin_of(sandbox: &Sandbox, user: &User, invitation: &str) -> User {
@@ -14,14 +14,6 @@ fn twin_of(sandbox: &Sandbox, user: &User, invitation: &str) -> User {
     twin.json(&["key", "import", &key]).unwrap();
     twin.json(&["join", invitation]).unwrap();
     twin
-}
-
-fn pipe(sandbox: &Sandbox, user: &User, url: &str) {
-    let path = sandbox.path("piped");
-    fs::write(&path, json!({"url": url, "body": "fox"}).to_string()).unwrap();
-    assert!(
-        user.command(&["index", "docs", "-"]).stdin(fs::File::open(path).unwrap()).output().unwrap().status.success()
-    );
 }
 
 fn search(reader: &User, link: &str, query: &str) -> Value {

@@ -61,6 +61,14 @@ fn large_corpus(sandbox: &Sandbox) -> String {
     )
 }
 
+/// Pipes a document with the word `fox` into the index `docs`.
+fn pipe(sandbox: &Sandbox, user: &User, url: &str) {
+    let path = sandbox.path("piped");
+    fs::write(&path, json!({"url": url, "body": "fox"}).to_string()).unwrap();
+    let run = Run::of(user.command(&["index", "docs", "-"]).stdin(fs::File::open(path).unwrap())).unwrap();
+    assert_eq!(run.code, 0, "{run:?}");
+}
+
 /// The size of all the files under a folder.
 fn bytes_in(folder: &Path) -> u64 {
     let size_of = |entry: fs::DirEntry| match entry.metadata().unwrap() {

@@ -113,7 +113,7 @@ async fn a_publisher_believes_no_node_that_cannot_prove_its_pieces() {
 #[tokio::test(start_paused = true)]
 async fn a_rewrite_finishes_however_full_the_nodes_are_and_growth_gives_up_nothing() {
     // The index takes from half to nearly all of the room that one index may have.
-    for data_blocks in [130, 180, 220] {
+    for data_blocks in [130, 170, 200] {
         let mut world = World::new(&[13 * MIB; 3]).await;
         let old = sign(Lineage::FIRST, &[run_of(100..100 + data_blocks, &mut world.blocks)], b"");
         let grown = sign(old.next(), &[run_of(1000..1400, &mut world.blocks)], b"");

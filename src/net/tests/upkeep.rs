@@ -163,3 +163,18 @@ async fn a_node_behind_a_nat_is_told_so_and_nothing_is_stored_on_it() {
     world.add_node(ROOMY).await;
     assert_eq!(world.nodes[2].participant.is_reachable(), Some(true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_joined_through_each_other_during_a_partition_find_the_rest_after_it() {
+    let mut world = World::new(&[ROOMY]).await;
+    for seeds in [vec![address(0)], vec![address(0), address(1)]] {
+        let node = world.network.add_node(world.invitation.through(seeds), ROOMY, Policy::default()).unwrap();
+        world.network.set_side(node.host, 1);
+        world.nodes.push(node);
+    }
+    world.run(0..3, minutes(1)).await;
+    assert!(world.nodes[0].participant.members().is_empty());
+    world.network.set_side(0, 1);
+    world.run(0..3, minutes(1)).await;
+    assert!(world.nodes.iter().all(|node| node.participant.members().len() == 2));
+}

@@ -19,19 +19,28 @@ use redb::{
 };
 
 use self::overlay::Overlay;
-use super::files;
+use super::files::{self, FileId};
 use crate::error::{AtPath, Error, Result};
 
 pub(crate) type Outcome<T> = Result<T, redb::Error>;
 
-/// Opens the database's file with these settings.
-pub(crate) type Opener = Box<dyn Fn(&Builder, Use) -> Result<redb::Database> + Send + Sync>;
+/// Opens the database's file.
+pub(crate) struct Opener {
+    /// `None` for a simulated one.
+    path: Option<PathBuf>,
+    open: Box<OpenFn>,
+}
+
+type OpenFn = dyn Fn(&Builder, Use) -> Result<redb::Database> + Send + Sync;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Use {
+enum Use {
     Read,
     Write,
 }
+
+/// Hears the version that the file has, makes any missing tables, and brings them to the present version.
+type Upgrade = fn(&WriteTransaction, u8) -> Outcome<()>;
 
 /// A database without this row has version 1.
 const VERSION: TableDefinition<(), u8> = TableDefinition::new("version");
@@ -40,8 +49,17 @@ pub(crate) struct Database {
     folder: PathBuf,
     cache_bytes: usize,
     opener: Opener,
-    /// With what it is open for. `None` after a failure. Each transaction holds a clone.
-    open: Mutex<Option<(Arc<redb::Database>, Use)>>,
+    version: u8,
+    upgrade: Upgrade,
+    /// `None` after a failure.
+    open: Mutex<Option<Open>>,
+}
+
+struct Open {
+    /// Each transaction holds a clone.
+    database: Arc<redb::Database>,
+    allows: Use,
+    file: Option<FileId>,
 }
 
 /// Opens what `backend` gives.
@@ -50,25 +68,22 @@ pub(crate) fn opener<B: StorageBackend>(
     backend: impl Fn() -> Result<B> + Send + Sync + 'static,
 ) -> Opener {
     let folder = folder.to_owned();
-    Box::new(move |builder, wanted| {
+    let open = move |builder: &Builder, wanted| {
         let opened = match wanted {
             Use::Write => builder.create_with_backend(backend()?),
             Use::Read => builder.create_with_backend(Overlay::new(backend()?).map_err(io::Error::other).at(&folder)?),
         };
         opened.map_err(|error| failure(&folder, error.into()))
-    })
+    };
+    Opener { path: None, open: Box::new(open) }
 }
 
 /// Opens a private file in `folder`, and makes both if need be.
 pub(crate) fn file_opener(folder: &Path, name: &str) -> Opener {
     let path = folder.join(name);
-    let parent = folder.to_owned();
-    opener(folder, move || {
-        files::create_folder(&parent)?;
-        let backend = FileBackend::new(files::open_private(&path)?);
-        files::sync_folder(&parent)?;
-        Ok(backend)
-    })
+    let own_path = path.clone();
+    let backend = move || Ok(FileBackend::new(files::open_durably(&own_path)?));
+    Opener { path: Some(path), ..opener(folder, backend) }
 }
 
 fn failure(folder: &Path, error: redb::Error) -> Error {
@@ -86,25 +101,11 @@ fn failure(folder: &Path, error: redb::Error) -> Error {
 }
 
 impl Database {
-    /// `upgrade` hears the version that the file has, and brings its tables to `version`.
-    pub fn open(
-        folder: &Path,
-        opener: Opener,
-        cache_bytes: usize,
-        version: u8,
-        upgrade: impl FnOnce(&WriteTransaction, u8) -> Outcome<()>,
-    ) -> Result<Self> {
-        let database = Self { folder: folder.to_owned(), cache_bytes, opener, open: Mutex::default() };
-        let found = database.write(|writing| {
-            let mut row = writing.open_table(VERSION)?;
-            let found = row.get(())?.map_or(1, |found| found.value());
-            if found <= version {
-                upgrade(writing, found)?;
-                row.insert((), version)?;
-            }
-            Ok(found)
-        })?;
-        if found > version { Err(Error::newer_format("this node's store", found, version)) } else { Ok(database) }
+    pub fn open(folder: &Path, opener: Opener, cache_bytes: usize, version: u8, upgrade: Upgrade) -> Result<Self> {
+        let database =
+            Self { folder: folder.to_owned(), cache_bytes, opener, version, upgrade, open: Mutex::default() };
+        database.read(|_| Ok(()))?;
+        Ok(database)
     }
 
     pub fn read<T>(&self, work: impl FnOnce(&ReadTransaction) -> Outcome<T>) -> Result<T> {
@@ -122,31 +123,65 @@ impl Database {
     }
 
     /// Has the next use open the file again, and so verify it.
-    pub fn close(&self) {
+    fn close(&self) {
         let closed = self.open.lock().take();
         _ = catch_quietly(|| drop(closed));
+    }
+
+    /// Lets go of a file that has been deleted or moved, whose rows would be gone after a restart. Says whether it has.
+    pub fn close_if_replaced(&self) -> bool {
+        let is_replaced = self.open.lock().as_ref().is_some_and(|open| open.file != self.file_at_path());
+        if is_replaced {
+            self.close();
+        }
+        is_replaced
+    }
+
+    fn file_at_path(&self) -> Option<FileId> {
+        FileId::at(self.opener.path.as_ref()?)
     }
 
     fn opened(&self, wanted: Use) -> Result<Arc<redb::Database>> {
         let mut open = self.open.lock();
         match &*open {
-            Some((database, held)) if *held == Use::Write || wanted == Use::Read => return Ok(database.clone()),
+            Some(open) if open.allows == Use::Write || wanted == Use::Read => return Ok(open.database.clone()),
             // The file must not change under a reader that knows nothing of the writer.
-            Some((database, _)) if Arc::strong_count(database) > 1 => {
+            Some(open) if Arc::strong_count(&open.database) > 1 => {
                 return Err(failure(&self.folder, redb::Error::PreviousIo));
             }
             _ => {}
         }
+        // An error of the kind `Other` says that the file is still open, and not that the disk has failed.
+        let opened = match self.open_for(Use::Write) {
+            Err(Error::File { cause, .. }) if wanted == Use::Read && cause.kind() != ErrorKind::Other => {
+                self.open_for(Use::Read)?
+            }
+            opened => opened?,
+        };
+        Ok(open.insert(opened).database.clone())
+    }
+
+    fn open_for(&self, allows: Use) -> Result<Open> {
         let mut builder = Builder::new();
         builder.set_cache_size(self.cache_bytes).set_check_integrity_on_open(true);
-        // An error of the kind `Other` says that the file is still open, and not that the disk has failed.
-        let (database, held) = match (self.opener)(&builder, Use::Write) {
-            Err(Error::File { cause, .. }) if wanted == Use::Read && cause.kind() != ErrorKind::Other => {
-                ((self.opener)(&builder, Use::Read)?, Use::Read)
-            }
-            opened => (opened?, Use::Write),
-        };
-        Ok(open.insert((Arc::new(database), held)).0.clone())
+        let database = (self.opener.open)(&builder, allows)?;
+        let found = self.bring_up_to_date(&database).map_err(|error| failure(&self.folder, error))?;
+        if found > self.version {
+            return Err(Error::newer_format("this node's store", found, self.version));
+        }
+        Ok(Open { database: Arc::new(database), allows, file: self.file_at_path() })
+    }
+
+    /// Gives the version that it had. A newer one is left alone.
+    fn bring_up_to_date(&self, database: &redb::Database) -> Outcome<u8> {
+        let writing = database.begin_write()?;
+        let found = writing.open_table(VERSION)?.get(())?.map_or(1, |found| found.value());
+        if found <= self.version {
+            (self.upgrade)(&writing, found)?;
+            writing.open_table(VERSION)?.insert((), self.version)?;
+            writing.commit()?;
+        }
+        Ok(found)
     }
 
     fn run<T>(&self, wanted: Use, work: impl FnOnce(&redb::Database) -> Outcome<T>) -> Result<T> {
@@ -158,6 +193,13 @@ impl Database {
             self.close();
         }
         outcome
+    }
+}
+
+impl Drop for Database {
+    /// redb commits as it closes, and may meet a damaged page then.
+    fn drop(&mut self) {
+        self.close();
     }
 }
 

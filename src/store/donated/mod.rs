@@ -108,12 +108,15 @@ impl Store {
             unswept: Mutex::default(),
             withheld: Mutex::default(),
         };
-        for owner in store.owners()? {
-            let root = store.rank(owner)?;
-            store.unswept.lock().insert(owner, root);
-        }
+        store.note_all_unswept()?;
         store.resume_scrub()?;
         Ok(store)
+    }
+
+    fn note_all_unswept(&self) -> Result<()> {
+        let roots = self.owners()?.into_iter().map(|owner| Ok((owner, self.rank(owner)?)));
+        *self.unswept.lock() = roots.collect::<Result<_>>()?;
+        Ok(())
     }
 
     /// Whether its calls wait for a disk.
@@ -160,7 +163,7 @@ impl Store {
 
     /// Whether each block is held. One of them is read to make sure, and all are if any damage has come to light.
     pub fn holds(&self, ids: &[BlockId]) -> Result<Vec<bool>> {
-        self.check_slots_are_there()?;
+        self.check_files_are_there()?;
         let mut held: Vec<bool> = self.database.read(|reading| {
             let blocks = reading.open_table(BLOCKS)?;
             ids.iter().map(|&id| Ok(BlockRow::get(&blocks, id)?.is_some_and(|row| self.is_usable(id, &row)))).collect()
@@ -202,7 +205,7 @@ impl Store {
 
     /// Keeps blocks durably, as far as there is room, and says which are now held.
     pub(crate) fn put_blocks(&self, deposit: Deposit, blocks: &[Block]) -> Result<Vec<bool>> {
-        self.check_slots_are_there()?;
+        self.check_files_are_there()?;
         let wanted: Vec<_> = blocks.iter().map(|block| (block.id(), Some(block))).collect();
         let kept = self.keep_all(deposit, &wanted)?;
         let mut scrub = self.scrub.lock();
@@ -295,6 +298,7 @@ impl Store {
 
     /// Keeps a root durably if it ranks above the one held. Says whether it is the one held now.
     pub(crate) fn put_root(&self, root: &Root, now: u64) -> Result<bool> {
+        self.check_files_are_there()?;
         let _turn = self.writing.lock();
         let publisher = root.publisher();
         let held = self.rank(publisher)?;

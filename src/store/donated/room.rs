@@ -23,6 +23,11 @@ const ROOT_COST: u64 = 2 * BLOCK_BYTES as u64;
 /// Set aside for the empty database, and for the root that will list the last blocks.
 const OVERHEAD_BYTES: u64 = (1 << 20) + ROOT_COST;
 
+/// One full group.
+const LEAST_FOR_UPDATES: u64 = 32;
+/// A newcomer's first editions are a group each.
+const LEAST_FOR_NEWCOMERS: u64 = 96;
+
 /// How much of a store's quota is taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
@@ -49,10 +54,10 @@ impl Usage {
         self.used_bytes + OVERHEAD_BYTES <= self.quota_bytes
     }
 
-    /// The size of each reserve in blocks: a 32nd of the store, between one group and 32 MiB, and at most an eighth.
-    fn reserve(&self) -> u64 {
+    /// The size of a reserve in blocks: a 32nd of the store, between `least` and 32 MiB, and at most an eighth.
+    fn reserve(&self, least: u64) -> u64 {
         let capacity = self.quota_bytes.saturating_sub(OVERHEAD_BYTES) / PIECE_COST;
-        (capacity / 32).clamp(32, 1024).min(capacity / 8)
+        (capacity / 32).clamp(least, 1024).min(capacity / 8)
     }
 }
 
@@ -89,17 +94,17 @@ impl Store {
             return Ok(0);
         }
         let usage = self.usage()?;
-        let reserve = usage.reserve();
+        let for_updates = if kind == UploadKind::Update { 0 } else { usage.reserve(LEAST_FOR_UPDATES) };
+        let for_newcomers = usage.reserve(LEAST_FOR_NEWCOMERS);
         self.database.read(|reading| {
             let superseded_bytes = reading.open_table(SUPERSEDED)?.len()? * PIECE_COST;
             let kept_bytes = usage.used_bytes.saturating_sub(superseded_bytes);
             let available = usage.quota_bytes.saturating_sub(kept_bytes + OVERHEAD_BYTES) / PIECE_COST;
-            let held_back = if kind == UploadKind::Update { reserve } else { 2 * reserve };
-            let shared = available.saturating_sub(held_back);
-            if shared >= reserve {
+            let shared = available.saturating_sub(for_updates + for_newcomers);
+            if shared >= for_newcomers {
                 return Ok(shared);
             }
-            let mut allowed_as_newcomer = reserve;
+            let mut allowed_as_newcomer = for_newcomers;
             for row in reading.open_table(CLAIMS)?.range(claims_range(owner))? {
                 if allowed_as_newcomer == 0 {
                     break;

@@ -85,7 +85,7 @@ impl Store {
 
     /// Verifies the next `share` of all the ids, takes a step of any quick round, and records the damage found.
     pub(crate) fn scrub(&self, share: f64) -> Result<()> {
-        self.check_slots_are_there()?;
+        self.check_files_are_there()?;
         let start = self.scrub.lock().position;
         let end = start.saturating_add((share * u64::MAX as f64) as u64);
         self.verify_between(start, end, usize::MAX)?;
@@ -99,10 +99,14 @@ impl Store {
         self.record_damage()
     }
 
-    pub(super) fn check_slots_are_there(&self) -> Result<()> {
+    /// Goes on with the files that are at the store's paths now, as it would after a restart.
+    pub(super) fn check_files_are_there(&self) -> Result<()> {
+        if self.database.close_if_replaced() {
+            self.note_all_unswept()?;
+            self.scrub.lock().suspect_all();
+        }
         if self.slots.reopen_if_replaced()? {
             self.scrub.lock().suspect_all();
-            self.database.close();
         }
         Ok(())
     }

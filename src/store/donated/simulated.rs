@@ -36,7 +36,7 @@ struct State {
     unsynced_pages: Vec<(usize, Vec<u8>)>,
     /// After this many more writes and syncs, all fail.
     steps_left: Option<usize>,
-    /// Counts the losses of power. A store from before one can no longer write.
+    /// Counts the losses of power. A store from before one can no longer use the database.
     boots: u32,
 }
 
@@ -158,6 +158,7 @@ impl StorageBackend for Mount {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
         let state = self.disk.state.lock();
         let bytes = state.database.get(offset as usize..offset as usize + out.len());
+        let bytes = bytes.filter(|_| state.boots == self.boot);
         out.copy_from_slice(bytes.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?);
         Ok(())
     }

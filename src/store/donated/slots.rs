@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use parking_lot::RwLock;
 
 use crate::block::{BLOCK_BYTES, Block, BlockId};
 use crate::error::Result;
-use crate::store::files;
+use crate::store::files::{self, FileId};
 use crate::store::pack::read_block;
 
 /// A file of slots, or a simulated one.
@@ -42,17 +42,9 @@ fn offset_of(slot: u32) -> u64 {
     u64::from(slot) * BLOCK_BYTES as u64
 }
 
-fn open_durably(path: &Path) -> Result<File> {
-    let folder = files::folder_of(path);
-    files::create_folder(folder)?;
-    let file = files::open_private(path)?;
-    files::sync_folder(folder)?;
-    Ok(file)
-}
-
 impl SlotFile {
     pub fn open(path: PathBuf) -> Result<Self> {
-        Ok(Self { file: RwLock::new(open_durably(&path)?), path })
+        Ok(Self { file: RwLock::new(files::open_durably(&path)?), path })
     }
 }
 
@@ -81,13 +73,13 @@ impl Slots for SlotFile {
         file.set_len(offset_of(in_use))
     }
 
-    /// A deleted file stays readable while it is open, but its blocks would be gone after a restart.
+    /// A file that was deleted or moved stays readable while it is open, but its blocks would be gone after a restart.
     fn reopen_if_replaced(&self) -> Result<bool> {
-        let is_deleted = self.file.read().metadata().is_ok_and(|open| open.nlink() == 0);
-        if is_deleted {
-            *self.file.write() = open_durably(&self.path)?;
+        let is_replaced = FileId::of(&self.file.read()) != FileId::at(&self.path);
+        if is_replaced {
+            *self.file.write() = files::open_durably(&self.path)?;
         }
-        Ok(is_deleted)
+        Ok(is_replaced)
     }
 
     fn may_block(&self) -> bool {

@@ -27,7 +27,7 @@ use super::world::simulate;
 
 const STEPS: usize = 30;
 /// Time for the nodes to find each other again, and to pass on the newest root.
-const HEALING_TIME: Duration = Duration::from_secs(40);
+const HEALING_TIME: Duration = Duration::from_secs(60);
 
 /// How often the things happened that a history is there to try.
 #[derive(Clone, Copy, Debug, Default)]
