@@ -26,16 +26,21 @@ pub fn run(seeds: Range<u64>) -> Result<()> {
     let cores = std::thread::available_parallelism()?.get();
     std::thread::scope(|scope| (0..cores).for_each(|_| _ = scope.spawn(work)));
 
-    let Tally { acknowledged, read, destroyed, recovered, forced, short_of_room } = tally.into_inner();
+    let tally = tally.into_inner();
     let failed = failed.into_inner();
-    println!(
-        "| Histories | Failed | Editions acknowledged | Read whole | Destroyed | Recovered | Forced | Short of room |"
-    );
-    println!("|---|---|---|---|---|---|---|---|");
-    println!(
-        "| {count} | {} | {acknowledged} | {read} | {destroyed} | {recovered} | {forced} | {short_of_room} |",
-        failed.len()
-    );
+    println!("| In {count} histories | Times |\n|---|---|");
+    for (what, times) in [
+        ("A promise was broken", failed.len() as u64),
+        ("An edition was acknowledged", tally.acknowledged),
+        ("A stranger read an edition whole", tally.read),
+        ("Rot or a lost node left too few pieces", tally.destroyed),
+        ("A last publish needed `recover`", tally.recovered),
+        ("It needed `--force`", tally.forced),
+        ("It needed one more node", tally.short_of_room),
+        ("Nodes [that had never met](operating.md#healing) had to be introduced", tally.introduced),
+    ] {
+        println!("| {what} | {times} |");
+    }
     ensure!(failed.is_empty(), "these histories failed: {failed:?}");
     Ok(())
 }

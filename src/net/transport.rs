@@ -46,7 +46,7 @@ pub struct Reply {
 
 /// Why a request got no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[expect(missing_docs, reason = "each variant's message describes it")]
+#[allow(missing_docs, reason = "each variant's message describes it")]
 pub enum NoAnswer {
     #[error("no answer")]
     Silence,

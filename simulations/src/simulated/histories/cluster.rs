@@ -1,5 +1,6 @@
 //! One network's nodes, the troubles that befall them, and what is really on their disks.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -34,8 +35,8 @@ pub struct Cluster {
     crashed: Vec<StoppedNode>,
     /// What the crashed nodes had when they stopped.
     on_crashed: Inventory,
-    /// Those of every node that it has had.
-    hosts: Vec<usize>,
+    /// The host of every node that it has had, with the addresses in that node's invitation.
+    seeds: BTreeMap<usize, Vec<Address>>,
     /// By edition.
     pub acknowledged: Vec<Acknowledged>,
     /// Whether it [held all](Self::holds_all_that_it_promised) when the model last looked.
@@ -51,7 +52,7 @@ impl Cluster {
             running: Vec::new(),
             crashed: Vec::new(),
             on_crashed: Inventory::default(),
-            hosts: Vec::new(),
+            seeds: BTreeMap::new(),
             acknowledged: Vec::new(),
             is_whole: true,
         };
@@ -62,7 +63,7 @@ impl Cluster {
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = usize> {
-        self.hosts.iter().copied()
+        self.seeds.keys().copied()
     }
 
     pub fn is_cramped(&self) -> bool {
@@ -106,7 +107,7 @@ impl Cluster {
 
     pub async fn add_node(&mut self, quota_bytes: Option<u64>) -> Result<()> {
         let node = self.network.add_node(self.invitation(), quota_bytes.unwrap_or(self.quota_bytes), POLICY)?;
-        self.hosts.push(node.host);
+        self.seeds.insert(node.host, self.addresses());
         self.start(node).await;
         Ok(())
     }
@@ -158,6 +159,20 @@ impl Cluster {
                 node.disk.rot(|_| own.random_bool(share));
             }
         }
+    }
+
+    /// Whether some nodes cannot find the others, because every node that knew of both sides is gone.
+    pub fn has_strangers(&self) -> bool {
+        let knows = |node: &SimulatedNode, other: &SimulatedNode| {
+            self.seeds[&node.host].contains(&address_of(other.host))
+                || node.participant.members().iter().any(|member| member.id == other.id)
+        };
+        let mut strangers: Vec<_> = self.running.iter().collect();
+        let mut found = Vec::from_iter(strangers.pop());
+        while let Some(node) = found.pop() {
+            found.extend(strangers.extract_if(.., |other| knows(node, other) || knows(other, node)));
+        }
+        !strangers.is_empty()
     }
 
     /// Makes room on the full disks, and starts the nodes that have crashed.

@@ -44,6 +44,8 @@ pub struct Tally {
     pub forced: u64,
     /// Publishes that needed one more node.
     pub short_of_room: u64,
+    /// Times that some nodes knew no address of the others, and an operator had to bring them together.
+    pub introduced: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -54,6 +56,7 @@ impl std::ops::AddAssign for Tally {
         self.recovered += other.recovered;
         self.forced += other.forced;
         self.short_of_room += other.short_of_room;
+        self.introduced += other.introduced;
     }
 }
 
@@ -200,6 +203,11 @@ impl History {
         self.end_partition();
         for cluster in &mut self.clusters {
             cluster.recover_from_faults().await?;
+            if cluster.has_strangers() {
+                // Only an operator can help, here with a node that is given the addresses of both sides.
+                cluster.add_node(None).await?;
+                self.tally.introduced += 1;
+            }
         }
         sleep(HEALING_TIME).await;
         self.observe(false)?;
