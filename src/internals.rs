@@ -51,7 +51,8 @@ impl Inventory {
         let on_disk: HashSet<_> = node.disk.blocks().into_iter().collect();
         for owner in node.store.owners()? {
             self.roots.extend(node.store.root(owner)?);
-            let claimed = node.store.claims(owner)?.into_iter().map(|claim| claim.id);
+            // Bytes that were put again on a full disk, and never acknowledged, are still marked as damaged.
+            let claimed = node.store.claims(owner)?.into_iter().filter(|claim| claim.is_sound).map(|claim| claim.id);
             self.blocks.extend(claimed.filter(|id| on_disk.contains(id)));
         }
         Ok(())
